@@ -1,0 +1,63 @@
+"""Calls over the ring's socket. They need no gRPC, so they are quick to import and safe after a fork."""
+
+import contextlib
+import socket
+from typing import Any
+
+from . import PROTOCOL_VERSION, frames
+from . import graphfeed_pb2 as pb
+from .address import Address
+from .errors import GraphFeedError, UnavailableError, error_from_wire
+from .methods import UNARY_METHODS
+from .patience import Patience
+
+
+def call(address: Address, method: str, request: Any, patience: Patience) -> Any:
+    connection, reply = begin_call(address, method, request, patience)
+    connection.close()
+    return UNARY_METHODS[method].reply.FromString(reply)
+
+
+def status(address: Address, timeout: float) -> pb.StatusReply:
+    return call(address, "Status", pb.StatusRequest(), Patience(timeout))
+
+
+def begin_call(address: Address, method: str, request: Any, patience: Patience) -> tuple[frames.FrameSocket, bytes]:
+    """The serialized reply, and the connection, still open."""
+    raw = socket.socket(socket.AF_UNIX)
+    connection = frames.FrameSocket(raw, takes_descriptors=True)
+    try:
+        raw.connect(address.ring_path)
+        # A server that refuses hangs up before it has read everything. Its reason can still be read.
+        with contextlib.suppress(BrokenPipeError, ConnectionResetError):
+            connection.send([frames.CALL, PROTOCOL_VERSION, method, request.SerializeToString()], patience.remaining)
+        return connection, next_frame(connection, patience)[1]
+    except BaseException as error:
+        connection.close()
+        if isinstance(error, OSError):
+            raise explain(address, error) from None
+        raise
+
+
+def next_frame(connection: frames.FrameSocket, patience: Patience) -> list[Any]:
+    while (frame := connection.receive(patience.remaining))[0] == frames.HEARTBEAT:
+        patience.renew()
+    if frame[0] == frames.ERROR:
+        raise error_from_wire(*frame[1:])
+    return frame
+
+
+def explain(address: Address, error: OSError) -> GraphFeedError:
+    if isinstance(error, PermissionError):
+        return GraphFeedError(
+            f"The server at {address} does not let this user in. "
+            "Run both as one user, or start the server with --socket-mode 660 or 666."
+        )
+    if isinstance(error, TimeoutError | BlockingIOError):
+        return UnavailableError(f"The server at {address} does not answer. Is it stopped, or short of memory?")
+    if isinstance(error, FileNotFoundError | NotADirectoryError | ConnectionError):
+        return UnavailableError(
+            f"No server is running at {address}. Start one with `data-server serve SOURCE`, "
+            "or point GRAPHFEED_ADDRESS at the one that you mean."
+        )
+    return GraphFeedError(f"Cannot talk to the server at {address}: {error.strerror or error}.")

@@ -1,0 +1,61 @@
+"""The errors that users see, and how they cross a socket."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class GraphFeedError(Exception):
+    """The base of every error that graphfeed raises."""
+
+    code = "INTERNAL"  # a gRPC status name; both transports use it
+
+
+class UsageError(GraphFeedError, ValueError):
+    """An argument or request that cannot be served as it is."""
+
+    code = "INVALID_ARGUMENT"
+
+
+class LoadError(GraphFeedError):
+    """The data could not be loaded."""
+
+    code = "ABORTED"
+
+
+class DataChangedError(GraphFeedError):
+    """The server holds other data than the client began with."""
+
+    code = "FAILED_PRECONDITION"
+
+
+class LimitError(GraphFeedError):
+    """The server is at one of its limits."""
+
+    code = "RESOURCE_EXHAUSTED"
+
+
+class UnavailableError(GraphFeedError):
+    """No answer for now. `work` is how far the server's load has got, if it is loading."""
+
+    code = "UNAVAILABLE"
+
+    def __init__(self, message: str, work: int = 0) -> None:
+        super().__init__(message)
+        self.work = work
+
+
+def error_from_wire(code: str, message: str, work: int = 0) -> GraphFeedError:
+    if code == UnavailableError.code:
+        return UnavailableError(message, work)
+    for kind in (UsageError, LoadError, DataChangedError, LimitError):
+        if kind.code == code:
+            return kind(message)
+    return GraphFeedError(message)
+
+
+def choices(wanted: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name."""
+    names = list(known)
+    close = difflib.get_close_matches(wanted[:100], names, n=1)
+    listed = ", ".join(names[:40]) + (", ..." if len(names) > 40 else "")
+    return (f"Did you mean {close[0]}? " if close else "") + f"Choose from: {listed}."

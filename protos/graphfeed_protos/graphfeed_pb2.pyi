@@ -1,0 +1,283 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class StatusRequest(_message.Message):
+    __slots__ = ("protocol_version",)
+    PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
+    protocol_version: int
+    def __init__(self, protocol_version: _Optional[int] = ...) -> None: ...
+
+class StatusReply(_message.Message):
+    __slots__ = ("state", "error", "progress", "datasets", "streams", "resident_bytes", "ring_bytes", "pid", "version")
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    DATASETS_FIELD_NUMBER: _ClassVar[int]
+    STREAMS_FIELD_NUMBER: _ClassVar[int]
+    RESIDENT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    RING_BYTES_FIELD_NUMBER: _ClassVar[int]
+    PID_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    state: str
+    error: str
+    progress: LoadProgress
+    datasets: _containers.RepeatedCompositeFieldContainer[DatasetStatus]
+    streams: _containers.RepeatedCompositeFieldContainer[StreamStatus]
+    resident_bytes: int
+    ring_bytes: int
+    pid: int
+    version: str
+    def __init__(self, state: _Optional[str] = ..., error: _Optional[str] = ..., progress: _Optional[_Union[LoadProgress, _Mapping]] = ..., datasets: _Optional[_Iterable[_Union[DatasetStatus, _Mapping]]] = ..., streams: _Optional[_Iterable[_Union[StreamStatus, _Mapping]]] = ..., resident_bytes: _Optional[int] = ..., ring_bytes: _Optional[int] = ..., pid: _Optional[int] = ..., version: _Optional[str] = ...) -> None: ...
+
+class LoadProgress(_message.Message):
+    __slots__ = ("dataset", "stage", "bytes_read", "bytes_total", "samples", "work")
+    DATASET_FIELD_NUMBER: _ClassVar[int]
+    STAGE_FIELD_NUMBER: _ClassVar[int]
+    BYTES_READ_FIELD_NUMBER: _ClassVar[int]
+    BYTES_TOTAL_FIELD_NUMBER: _ClassVar[int]
+    SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    WORK_FIELD_NUMBER: _ClassVar[int]
+    dataset: str
+    stage: str
+    bytes_read: int
+    bytes_total: int
+    samples: int
+    work: int
+    def __init__(self, dataset: _Optional[str] = ..., stage: _Optional[str] = ..., bytes_read: _Optional[int] = ..., bytes_total: _Optional[int] = ..., samples: _Optional[int] = ..., work: _Optional[int] = ...) -> None: ...
+
+class DatasetStatus(_message.Message):
+    __slots__ = ("name", "num_samples", "bytes", "dropped", "mapped", "fingerprint")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    NUM_SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_FIELD_NUMBER: _ClassVar[int]
+    MAPPED_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    num_samples: int
+    bytes: int
+    dropped: int
+    mapped: bool
+    fingerprint: str
+    def __init__(self, name: _Optional[str] = ..., num_samples: _Optional[int] = ..., bytes: _Optional[int] = ..., dropped: _Optional[int] = ..., mapped: _Optional[bool] = ..., fingerprint: _Optional[str] = ...) -> None: ...
+
+class StreamStatus(_message.Message):
+    __slots__ = ("id", "dataset", "transport", "rank", "world_size", "pid", "epoch", "step", "batches", "bytes", "batches_per_second", "waiting_for", "ring_bytes")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    DATASET_FIELD_NUMBER: _ClassVar[int]
+    TRANSPORT_FIELD_NUMBER: _ClassVar[int]
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    WORLD_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PID_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    BATCHES_FIELD_NUMBER: _ClassVar[int]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    BATCHES_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
+    WAITING_FOR_FIELD_NUMBER: _ClassVar[int]
+    RING_BYTES_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    dataset: str
+    transport: str
+    rank: int
+    world_size: int
+    pid: int
+    epoch: int
+    step: int
+    batches: int
+    bytes: int
+    batches_per_second: float
+    waiting_for: str
+    ring_bytes: int
+    def __init__(self, id: _Optional[int] = ..., dataset: _Optional[str] = ..., transport: _Optional[str] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., pid: _Optional[int] = ..., epoch: _Optional[int] = ..., step: _Optional[int] = ..., batches: _Optional[int] = ..., bytes: _Optional[int] = ..., batches_per_second: _Optional[float] = ..., waiting_for: _Optional[str] = ..., ring_bytes: _Optional[int] = ...) -> None: ...
+
+class DescribeRequest(_message.Message):
+    __slots__ = ("protocol_version", "dataset")
+    PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
+    DATASET_FIELD_NUMBER: _ClassVar[int]
+    protocol_version: int
+    dataset: str
+    def __init__(self, protocol_version: _Optional[int] = ..., dataset: _Optional[str] = ...) -> None: ...
+
+class Description(_message.Message):
+    __slots__ = ("dataset", "num_samples", "source_samples", "bytes", "fingerprint", "fields", "warnings")
+    DATASET_FIELD_NUMBER: _ClassVar[int]
+    NUM_SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    FIELDS_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    dataset: str
+    num_samples: int
+    source_samples: int
+    bytes: int
+    fingerprint: str
+    fields: _containers.RepeatedCompositeFieldContainer[Field]
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, dataset: _Optional[str] = ..., num_samples: _Optional[int] = ..., source_samples: _Optional[int] = ..., bytes: _Optional[int] = ..., fingerprint: _Optional[str] = ..., fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Field(_message.Message):
+    __slots__ = ("name", "rule", "dtype", "shape", "categories", "fingerprint")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    RULE_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    CATEGORIES_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    rule: str
+    dtype: str
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    categories: _containers.RepeatedCompositeFieldContainer[Category]
+    fingerprint: str
+    def __init__(self, name: _Optional[str] = ..., rule: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., categories: _Optional[_Iterable[_Union[Category, _Mapping]]] = ..., fingerprint: _Optional[str] = ...) -> None: ...
+
+class Category(_message.Message):
+    __slots__ = ("text", "number")
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    text: str
+    number: int
+    def __init__(self, text: _Optional[str] = ..., number: _Optional[int] = ...) -> None: ...
+
+class ColumnRequest(_message.Message):
+    __slots__ = ("protocol_version", "dataset", "fingerprint", "field")
+    PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
+    DATASET_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    FIELD_FIELD_NUMBER: _ClassVar[int]
+    protocol_version: int
+    dataset: str
+    fingerprint: str
+    field: str
+    def __init__(self, protocol_version: _Optional[int] = ..., dataset: _Optional[str] = ..., fingerprint: _Optional[str] = ..., field: _Optional[str] = ...) -> None: ...
+
+class ColumnReply(_message.Message):
+    __slots__ = ("dtype", "shape", "data")
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    dtype: str
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    data: bytes
+    def __init__(self, dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class StreamRequest(_message.Message):
+    __slots__ = ("protocol_version", "dataset", "fingerprint", "batch_size", "budget", "shuffle", "seed", "tail", "rank", "world_size", "fields", "format", "subset", "weights", "draws", "start", "job", "pid")
+    PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
+    DATASET_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
+    BUDGET_FIELD_NUMBER: _ClassVar[int]
+    SHUFFLE_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    TAIL_FIELD_NUMBER: _ClassVar[int]
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    WORLD_SIZE_FIELD_NUMBER: _ClassVar[int]
+    FIELDS_FIELD_NUMBER: _ClassVar[int]
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
+    SUBSET_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    DRAWS_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    PID_FIELD_NUMBER: _ClassVar[int]
+    protocol_version: int
+    dataset: str
+    fingerprint: str
+    batch_size: int
+    budget: Budget
+    shuffle: bool
+    seed: int
+    tail: str
+    rank: int
+    world_size: int
+    fields: _containers.RepeatedScalarFieldContainer[str]
+    format: str
+    subset: bytes
+    weights: bytes
+    draws: int
+    start: Position
+    job: str
+    pid: int
+    def __init__(self, protocol_version: _Optional[int] = ..., dataset: _Optional[str] = ..., fingerprint: _Optional[str] = ..., batch_size: _Optional[int] = ..., budget: _Optional[_Union[Budget, _Mapping]] = ..., shuffle: _Optional[bool] = ..., seed: _Optional[int] = ..., tail: _Optional[str] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., fields: _Optional[_Iterable[str]] = ..., format: _Optional[str] = ..., subset: _Optional[bytes] = ..., weights: _Optional[bytes] = ..., draws: _Optional[int] = ..., start: _Optional[_Union[Position, _Mapping]] = ..., job: _Optional[str] = ..., pid: _Optional[int] = ...) -> None: ...
+
+class Budget(_message.Message):
+    __slots__ = ("nodes", "edges", "graphs", "static")
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    EDGES_FIELD_NUMBER: _ClassVar[int]
+    GRAPHS_FIELD_NUMBER: _ClassVar[int]
+    STATIC_FIELD_NUMBER: _ClassVar[int]
+    nodes: int
+    edges: int
+    graphs: int
+    static: bool
+    def __init__(self, nodes: _Optional[int] = ..., edges: _Optional[int] = ..., graphs: _Optional[int] = ..., static: _Optional[bool] = ...) -> None: ...
+
+class Position(_message.Message):
+    __slots__ = ("epoch", "earlier", "step")
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    EARLIER_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    epoch: int
+    earlier: _containers.RepeatedCompositeFieldContainer[Leg]
+    step: int
+    def __init__(self, epoch: _Optional[int] = ..., earlier: _Optional[_Iterable[_Union[Leg, _Mapping]]] = ..., step: _Optional[int] = ...) -> None: ...
+
+class Leg(_message.Message):
+    __slots__ = ("world_size", "steps")
+    WORLD_SIZE_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    world_size: int
+    steps: int
+    def __init__(self, world_size: _Optional[int] = ..., steps: _Optional[int] = ...) -> None: ...
+
+class StreamHeader(_message.Message):
+    __slots__ = ("steps_per_epoch", "steps_in_leg", "arrays", "tree", "warnings")
+    STEPS_PER_EPOCH_FIELD_NUMBER: _ClassVar[int]
+    STEPS_IN_LEG_FIELD_NUMBER: _ClassVar[int]
+    ARRAYS_FIELD_NUMBER: _ClassVar[int]
+    TREE_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    steps_per_epoch: int
+    steps_in_leg: int
+    arrays: _containers.RepeatedCompositeFieldContainer[Array]
+    tree: str
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, steps_per_epoch: _Optional[int] = ..., steps_in_leg: _Optional[int] = ..., arrays: _Optional[_Iterable[_Union[Array, _Mapping]]] = ..., tree: _Optional[str] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Array(_message.Message):
+    __slots__ = ("dtype", "ndim", "host")
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    NDIM_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    dtype: str
+    ndim: int
+    host: bool
+    def __init__(self, dtype: _Optional[str] = ..., ndim: _Optional[int] = ..., host: _Optional[bool] = ...) -> None: ...
+
+class StreamReply(_message.Message):
+    __slots__ = ("header", "part")
+    HEADER_FIELD_NUMBER: _ClassVar[int]
+    PART_FIELD_NUMBER: _ClassVar[int]
+    header: StreamHeader
+    part: BatchPart
+    def __init__(self, header: _Optional[_Union[StreamHeader, _Mapping]] = ..., part: _Optional[_Union[BatchPart, _Mapping]] = ...) -> None: ...
+
+class BatchPart(_message.Message):
+    __slots__ = ("epoch", "step", "layout", "data")
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    LAYOUT_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    epoch: int
+    step: int
+    layout: _containers.RepeatedScalarFieldContainer[int]
+    data: bytes
+    def __init__(self, epoch: _Optional[int] = ..., step: _Optional[int] = ..., layout: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...

@@ -1,0 +1,44 @@
+"""How long to wait for a server."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from .errors import UnavailableError
+
+T = TypeVar("T")
+
+
+class Patience:
+    """Runs out after `timeout` seconds in which the server got nowhere."""
+
+    def __init__(self, timeout: float) -> None:
+        self.timeout = timeout
+        self._best_work = 0
+        self.renew()
+
+    def renew(self) -> None:
+        self._deadline = time.monotonic() + self.timeout
+
+    def note_load(self, work: int) -> None:
+        # Only a new best counts, or a server that crashes halfway and restarts would be awaited for ever.
+        if work > self._best_work:
+            self._best_work = work
+            self.renew()
+
+    @property
+    def remaining(self) -> float:
+        return max(0.0, self._deadline - time.monotonic())
+
+    def retry(self, attempt: Callable[[], T]) -> T:
+        """Calls `attempt` until it stops raising UnavailableError, or patience runs out."""
+        pause = 0.005
+        while True:
+            try:
+                return attempt()
+            except UnavailableError as error:
+                self.note_load(error.work)
+                time.sleep(min(pause, self.remaining))
+                if not self.remaining:
+                    raise UnavailableError(f"Gave up after {self.timeout:g} s. {error}") from None
+            pause = min(2 * pause, 0.1)

@@ -1,0 +1,34 @@
+"""How far a load has got. The loading thread writes, and any other may read."""
+
+import resource
+from dataclasses import dataclass
+
+
+@dataclass
+class Progress:
+    dataset: str = ""
+    stage: str = "starting"
+    bytes_read: int = 0
+    bytes_total: int = 0
+    samples: int = 0
+    _ticks: int = 1
+
+    def begin(self, dataset: str, bytes_total: int) -> None:
+        self.dataset, self.bytes_total, self.bytes_read, self.samples = dataset, bytes_total, 0, 0
+        self.enter("reading")
+
+    def enter(self, stage: str) -> None:
+        self.stage = stage
+        self.tick()
+
+    def read(self, count: int) -> None:
+        self.bytes_read += count
+        self.tick()
+
+    def tick(self) -> None:
+        self._ticks += 1
+
+    @property
+    def work(self) -> int:
+        # A user's factory reports nothing while it loads its own files, but its memory grows.
+        return self._ticks + resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024

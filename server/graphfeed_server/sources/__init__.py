@@ -1,0 +1,1 @@
+"""Readers. Each turns one kind of source into samples, and hands them to a sink."""
