@@ -5,7 +5,7 @@ graphfeed.proto. The answer is [REPLY, message] or [ERROR, code, text, work]. [H
 time. Only the method Stream goes on after its reply:
 
     server  [RING, ring, slots, slot bytes, group]     a memfd comes with it, and replaces the last one
-    server  [BATCHES, pass, [[slot, *layout], ...]]    the next steps of that pass
+    server  [BATCHES, pass, epoch, step, slots, layouts]   that step and the next few
     client  [RELEASE, ring, [slot, ...]]               the server may fill these again
     client  [SEEK, pass, position]                     go on from there, under a new pass number
 

@@ -27,6 +27,14 @@ def address_of(array: np.ndarray) -> int:
     return array.__array_interface__["data"][0]
 
 
+@compiled
+def little_endian(data: np.ndarray, at: int, width: int) -> int:
+    value = 0
+    for byte in range(width):
+        value |= np.int64(data[at + byte]) << (8 * byte)
+    return value
+
+
 @intrinsic
 def copy_bytes(_context: Any, target: Any, source: Any, count: Any) -> Any:
     def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> None:

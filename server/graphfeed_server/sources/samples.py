@@ -65,6 +65,9 @@ class Sink(Protocol):
     def add(self, samples: list[Any]) -> None:
         """Takes the next samples, and keeps no reference to their arrays. May raise EnoughSamples."""
 
+    def settle(self, storages: "Storages", *, check_rest: bool) -> None:
+        """Fetches the bytes of the StoredTensors that were added since the last call."""
+
 
 class EnoughSamples(Exception):
     """The sink has reached its limit. Readers let it pass."""

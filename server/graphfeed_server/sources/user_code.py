@@ -1,0 +1,61 @@
+"""Finds `FILE.py:NAME` or `module:NAME`, and words what goes wrong in it."""
+
+import functools
+import importlib
+import importlib.machinery
+import importlib.util
+import os
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from graphfeed_protos.errors import LoadError, choices
+
+USER_ERRORS = (Exception, SystemExit)
+
+
+def find(spec: str) -> Any:
+    place, _, name = spec.rpartition(":")
+    if not place:
+        raise LoadError(f"{spec} does not name a Python object.\nWrite FILE.py:NAME or module:NAME.")
+    found = _import(place)
+    for part in name.split("."):
+        if not hasattr(found, part):
+            public = [known for known in dir(found) if not known.startswith("_")]
+            raise LoadError(f"{place} has no {name}.\n{choices(part, public)}")
+        found = getattr(found, part)
+    return found
+
+
+def describe(error: BaseException) -> str:
+    """The error and the line that raised it, in place of a traceback."""
+    text = f"{type(error).__name__}: {error}"
+    package = str(Path(__file__).parents[1])
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(package)]
+    own = [frame for frame in frames if "site-packages" not in frame.filename and frame.filename[0] != "<"]
+    return f"{text} (at {own[-1].filename}, line {own[-1].lineno})" if own else text
+
+
+@functools.cache
+def _import(place: str) -> ModuleType:
+    is_file = place.lower().endswith(".py")
+    if is_file and not os.path.isfile(place):
+        raise LoadError(f"there is no file {place}.\nCheck the path.")
+    sys.path.insert(0, os.path.dirname(os.path.abspath(place)) if is_file else os.getcwd())
+    sys.argv = [place]  # our own flags would confuse a script that parses its arguments on import
+    try:
+        return _run_file(Path(place)) if is_file else importlib.import_module(place)
+    except USER_ERRORS as error:
+        raise LoadError(f"importing {place} raised {describe(error)}.\nFix it, so that Python can import it.") from error
+
+
+def _run_file(path: Path) -> ModuleType:
+    name = path.stem if path.stem not in sys.modules else f"graphfeed_source_{len(sys.modules)}"
+    loader = importlib.machinery.SourceFileLoader(name, str(path.absolute()))
+    spec = importlib.util.spec_from_file_location(name, path.absolute(), loader=loader)
+    assert spec
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)
+    return module

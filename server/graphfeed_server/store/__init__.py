@@ -1,0 +1,1 @@
+"""Samples in, flat arrays out. `load.py` runs the steps, and `schema.py` describes the result."""

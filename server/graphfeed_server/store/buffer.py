@@ -1,0 +1,100 @@
+"""Bytes that grow in place, so that loading never holds two copies."""
+
+import mmap
+import os
+import tempfile
+from collections.abc import Sequence
+from itertools import accumulate
+from pathlib import Path
+
+import numpy as np
+import xxhash
+
+from .. import memory, pages
+
+_CHECK_EVERY = 16 << 20
+
+
+class Allocator:
+    """Makes buffers in RAM, or, for a pack that may be larger than RAM, in nameless files in `folder`."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self.folder = folder
+        self._unchecked = 0
+
+    def claim(self, count: int) -> None:
+        self._unchecked += count
+        if self._unchecked >= _CHECK_EVERY:
+            self._unchecked = 0
+            memory.require(0 if self.folder else count)
+
+
+class Buffer:
+    def __init__(self, allocator: Allocator) -> None:
+        self.size = 0
+        self._allocator = allocator
+        self._memory = pages.reserve(0)
+        self._file: int | None = None
+        self._known: dict[int, int] = {}
+
+    def extend(self, count: int, *, replaces_more: bool = False) -> int:
+        """Adds `count` zero bytes, and returns where they start. No `array` may be alive."""
+        self._allocator.claim(0 if replaces_more else count)
+        start, self.size = self.size, self.size + count
+        if self.size > len(self._memory):
+            self._grow(pages.whole_pages(max(self.size, len(self._memory) * 5 // 4)))
+        return start
+
+    def append(self, runs: Sequence[bytes | memoryview], share_from: int) -> list[int]:
+        """Returns each run's start. A run of `share_from` bytes or more is stored only once.
+
+        Sharing goes by content, never by identity: a source may refill one tensor for every sample.
+        """
+        lengths = list(map(len, runs))
+        if max(lengths) < share_from:
+            return list(accumulate(lengths[:-1], initial=self._write(b"".join(runs))))
+        starts = []
+        for run in runs:
+            if len(run) < share_from:
+                starts.append(self._write(run))
+                continue
+            digest = xxhash.xxh3_128_intdigest(run)
+            if digest not in self._known:
+                self._known[digest] = self._write(run)
+            starts.append(self._known[digest])
+        return starts
+
+    def array(self, dtype: np.dtype) -> np.ndarray:
+        return np.frombuffer(self._memory, dtype, self.size // dtype.itemsize)
+
+    def seal(self) -> None:
+        """Nothing more will be appended."""
+        self._known = {}
+
+    def release(self, start: int, end: int) -> int:
+        return pages.release(self._memory, start, end)
+
+    def _write(self, run: bytes | memoryview) -> int:
+        start = self.extend(len(run))
+        self._memory[start : self.size] = run
+        return start
+
+    def _grow(self, capacity: int) -> None:
+        if self._file is None and self._allocator.folder and capacity > pages.HUGE_PAGE:
+            self._move_to_disk(self._allocator.folder)
+        if self._file is not None:
+            os.posix_fallocate(self._file, 0, capacity)  # a full disk would otherwise be a SIGBUS
+        self._memory.resize(capacity)
+        if self._file is None:
+            pages.prefer_huge_pages(self._memory)
+
+    def _move_to_disk(self, folder: Path) -> None:
+        with tempfile.TemporaryFile(dir=folder, prefix=".spill-") as file:
+            file.write(self._memory)
+            file.flush()
+            self._memory = mmap.mmap(file.fileno(), len(self._memory))
+            self._file = os.dup(file.fileno())
+
+    def __del__(self) -> None:
+        if self._file is not None:
+            os.close(self._file)

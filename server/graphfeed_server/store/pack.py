@@ -1,0 +1,194 @@
+"""Packs: a store's arrays as .npy files, and a manifest with a format version and checksums.
+
+The manifest is the commit. Each `pack` writes its arrays under new names and renames its manifest into place
+last, so a kill at any moment leaves the earlier pack whole.
+"""
+
+import contextlib
+import fcntl
+import io
+import json
+import os
+import re
+import secrets
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from graphfeed_protos.dtypes import DTYPE_NAMES, DTYPES
+from graphfeed_protos.errors import LoadError
+from graphfeed_protos.mapping import Mapping
+
+from .. import memory, pages
+from ..progress import Progress
+from .manifest import tree_from_json, tree_to_json
+from .schema import Ref, Store
+
+FORMAT, VERSION = "graphfeed-pack", 1
+MANIFEST = "manifest.json"
+_OWN_FILE = re.compile(r"[0-9a-f]{12}-(\d+\.npy|manifest\.tmp)|\.spill-.*")
+_BLOCK = 16 << 20
+_LARGEST_MANIFEST = 1 << 30
+
+
+def is_pack(path: Path) -> bool:
+    return (path / MANIFEST).is_file()
+
+
+@contextlib.contextmanager
+def claim_folder(folder: Path) -> Iterator[None]:
+    """Holds the folder for one `pack`. Refuses one with anything in it that is not a pack's."""
+    is_new = not folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise LoadError(f"{folder}: another `pack` is writing here.\nWait for it, or choose another folder.") from None
+        except OSError:
+            pass  # some network file systems have no locks
+        names = [path.name for path in folder.iterdir()]
+        has_arrays = any(map(_OWN_FILE.fullmatch, names))
+        foreign = [name for name in names if not _OWN_FILE.fullmatch(name) and not (name == MANIFEST and has_arrays)]
+        if foreign and not (has_arrays and MANIFEST in names):
+            raise LoadError(f"{folder}: it holds {foreign[0]}, and is no pack.\nChoose a new or empty folder.")
+        yield
+    finally:
+        os.close(descriptor)
+        if is_new:
+            with contextlib.suppress(OSError):
+                folder.rmdir()  # only if a failure left it empty
+
+
+def write_pack(store: Store, folder: Path, options: list[str], progress: Progress) -> None:
+    progress.enter("writing")
+    generation = secrets.token_hex(6)
+    arrays: list[dict[str, Any]] = []
+
+    def save(array: np.ndarray) -> int:
+        arrays.append(_write_array(folder / f"{generation}-{len(arrays)}.npy", array, progress))
+        return len(arrays) - 1
+
+    committed = False
+    try:
+        content = {
+            "table": save(store.table),
+            "root": tree_to_json(store.root, save),
+            "arrays": arrays,
+            "positions": store.positions,
+            "source_samples": store.source_samples,
+            "warnings": store.warnings,
+            "drops": store.drops,
+            "options": options,
+        }
+        manifest = {"format": FORMAT, "version": VERSION, "checksum": _checksum(content), "content": content}
+        draft = folder / f"{generation}-manifest.tmp"
+        with draft.open("w") as file:
+            json.dump(manifest, file)
+        for path in (draft, folder):
+            _sync(path)
+        draft.replace(folder / MANIFEST)
+        committed = True
+        _sync(folder)
+    finally:
+        committed = committed or (is_pack(folder) and generation.encode() in (folder / MANIFEST).read_bytes())
+        for path in folder.iterdir():
+            if _OWN_FILE.fullmatch(path.name) and path.name.startswith(generation) != committed:
+                with contextlib.suppress(OSError):
+                    path.unlink()
+
+
+def read_pack(name: str, folder: Path, progress: Progress, *, mapped: bool) -> tuple[Store, list[str]]:
+    """The store, and the load options that it was packed with. Every byte is checked, also when mapped."""
+    content = _read_manifest(folder / MANIFEST)
+    if not mapped:
+        memory.require(sum(entry["bytes"] for entry in content["arrays"]))
+    arrays = [_read_array(folder / Path(entry["file"]).name, entry, progress, mapped) for entry in content["arrays"]]
+    root, table = tree_from_json(content["root"], arrays), arrays[content["table"]]
+    positions, source_samples = Ref(*content["positions"]), content["source_samples"]
+    store = Store(name, root, table, positions, source_samples, content["warnings"], content["drops"], mapped)
+    for field in store.fields:  # the kernel trusts these numbers with raw pointers
+        starts, sizes = store.values(field.start), store.sizes(field)
+        if (((starts < 0) | (starts + sizes > len(field.data))) & (sizes != 0)).any():
+            raise _damaged(f"field {field.name} points past its data")
+    return store, content["options"]
+
+
+def _write_array(path: Path, array: np.ndarray, progress: Progress) -> dict[str, Any]:
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(array))
+    digest, raw = xxhash.xxh3_128(header.getvalue()), array.reshape(-1).view(np.uint8)
+    with path.open("xb") as file:
+        file.write(header.getvalue())
+        for start in range(0, len(raw), _BLOCK):
+            digest.update(raw[start : start + _BLOCK].data)
+            file.write(raw[start : start + _BLOCK].data)
+            progress.tick()
+    _sync(path)
+    return {
+        "file": path.name,
+        "bytes": header.tell() + len(raw),
+        "offset": header.tell(),
+        "dtype": DTYPE_NAMES[array.dtype],
+        "shape": array.shape,
+        "checksum": digest.hexdigest(),
+    }
+
+
+def _read_array(path: Path, entry: dict[str, Any], progress: Progress, mapped: bool) -> np.ndarray:
+    size, digest = entry["bytes"], xxhash.xxh3_128()
+    if not path.is_file() or path.stat().st_size != size:
+        raise _damaged(f"{path.name} is missing, or does not have its {size:,} bytes")
+    with io.FileIO(path) as file:
+        held = np.frombuffer(pages.reserve(min(size, _BLOCK) if mapped else size), np.uint8)
+        done = 0
+        while done < size:
+            block = held[:_BLOCK] if mapped else held[done : done + _BLOCK]
+            count = file.readinto(block[: size - done].data)
+            if not count:
+                break
+            digest.update(block[:count].data)
+            done += count
+            progress.read(count)
+        if digest.hexdigest() != entry["checksum"]:
+            raise _damaged(f"{path.name} does not match its checksum")
+        if mapped:
+            held = Mapping(file.fileno(), size, writable=False).array()
+    return held[entry["offset"] : size].view(DTYPES[entry["dtype"]]).reshape(entry["shape"])
+
+
+def _read_manifest(path: Path) -> dict[str, Any]:
+    try:
+        manifest = json.loads(path.read_bytes()) if path.stat().st_size < _LARGEST_MANIFEST else None
+    except (ValueError, RecursionError):
+        manifest = None
+    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT or type(manifest.get("version")) is not int:
+        raise _damaged(f"{MANIFEST} is not a pack's manifest")
+    if manifest["version"] != VERSION:
+        raise LoadError(
+            f"the pack has format version {manifest['version']}, and this graphfeed reads version {VERSION}.\n"
+            "Upgrade graphfeed, or pack the source again."
+        )
+    if "content" not in manifest or _checksum(manifest["content"]) != manifest.get("checksum"):
+        raise _damaged(f"{MANIFEST} does not match its checksum")
+    return manifest["content"]
+
+
+def _checksum(content: Any) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(content, sort_keys=True).encode())
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _damaged(problem: str) -> LoadError:
+    return LoadError(f"the pack is damaged: {problem}.\nCopy it again, or run `data-server pack` again.")

@@ -1,0 +1,148 @@
+"""Gives each field its one rule, or stops where a wrong guess would give wrong batches with no error."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphfeed_protos.dtypes import DTYPES
+
+from . import indexes, names, shapes
+from .faults import Faults
+from .fills import fill_bytes
+from .graphs import Family, Item, ambiguous_index, is_maybe_endpoint
+
+CATEGORY_FILL = -100  # no code, and what torch's losses ignore
+
+
+@dataclass
+class Decision:
+    join: str
+    axis: int = 0
+    fill: int | float = 0
+    sparse_rule: str = ""
+    largest: np.ndarray | None = None  # of an index, in each sample
+
+
+class Decider:
+    def __init__(self, faults: Faults, count: int, node_counts: dict[str, np.ndarray]) -> None:
+        self.decisions: dict[str, Decision] = {}
+        self._faults, self._count, self._node_counts = faults, count, node_counts
+
+    def decide(self, node: Family | Item, graph: Family | None = None) -> None:
+        if isinstance(node, Item):
+            self.decisions[node.leaf.name] = self._decide_item(node, None, None)
+            return
+        graph = node if node.is_graph else graph
+        # Node counts first, then indexes, because each is checked against what comes before it.
+        for item in sorted(node.items.values(), key=lambda item: (item.leaf.name not in node.node_sets, not item.nodes)):
+            self.decisions[item.leaf.name] = self._decide_item(item, node, graph)
+        for child in node.children.values():
+            if isinstance(child, Family):
+                self.decide(child, graph)
+
+    def edge_counts(self, family: Family) -> list[tuple[Item, np.ndarray]]:
+        """The fields whose entries count as the graph's edges."""
+        edges, flat = [], []
+        for item in family.items.values():
+            decision = self.decisions.get(item.leaf.name)
+            if item.leaf.sparse and decision and decision.sparse_rule == "index":
+                edges.append((item, item.leaf.sparse.entries))
+            elif decision and decision.join == "index":
+                is_edges = item.leaf.ndim == 2 and item.key != "face" and "label" not in str(item.key)
+                (edges if is_edges else flat).append((item, item.leaf.shapes[:, decision.axis]))
+        return edges or [pair for pair in flat if pair[0].leaf.ndim == 1][:1]
+
+    def _decide_item(self, item: Item, family: Family | None, graph: Family | None) -> Decision:
+        leaf, rule = item.leaf, item.rule
+        if leaf.sparse:
+            return self._sparse(item, graph)
+        if not leaf.dtype:
+            return Decision("list")
+        if item.nodes and family:
+            return self._index(item, family)
+        if rule and rule.name == "index":
+            raise self._faults.stop(leaf.name, "an index needs nodes beside it.", "Make each sample a dict.")
+        if not leaf.ndim:
+            return Decision("stack")
+        join = rule.name if rule and rule.name != "category" else self._default(item, family, graph)
+        if join == "pad":
+            return self._pad(item)
+        hint = f"If it holds node numbers, pass --rule {leaf.name}=index. " if leaf.is_integer and graph else ""
+        remedy = f"{hint}To pad it, pass --rule {leaf.name}=pad."
+        shapes.require_widths(leaf.name, leaf.shapes, 0 if join == "concat" else None, self._faults, remedy)
+        if graph and family is graph and join == "concat" and not rule:
+            counts = [("nodes", each) for each in graph.node_sets.values()]
+            counts += [("edges", each) for _, each in self.edge_counts(graph)]
+            shapes.require_alignment(leaf, item.key, counts, self._faults)
+        return Decision(join)
+
+    def _default(self, item: Item, family: Family | None, graph: Family | None) -> str:
+        leaf = item.leaf
+        shape = shapes.common_shape(leaf.shapes[self._kept()])
+        guessable = leaf.is_integer and not item.rule
+        if not graph:
+            if guessable and shape == (2, None) and family and family.branch.kind != "dict":
+                raise ambiguous_index(leaf.name, self._faults, " (its shape is [2, E])")
+            return "pad" if None in shape else "stack"
+        if guessable and family and is_maybe_endpoint(family, item):
+            partner = names.endpoint_partner(item.key, family.items)
+            raise ambiguous_index(leaf.name, self._faults, f" (it stands beside {partner})")
+        if guessable and (names.says_index(item.key) or (graph.is_pyg and "batch" in str(item.key))):
+            raise ambiguous_index(leaf.name, self._faults)
+        return "concat"
+
+    def _pad(self, item: Item) -> Decision:
+        leaf, rule = item.leaf, item.rule
+        if not rule and names.says_labels(item.key):
+            raise self._faults.stop(
+                leaf.name,
+                "its length varies, and labels padded with 0 would be trained on as class 0.",
+                f"Pass --rule {leaf.name}=pad:-100, which torch's losses ignore, or pad:0 if you mask them yourself.",
+            )
+        fill = CATEGORY_FILL if leaf.categories is not None else rule.fill if rule else 0
+        if fill_bytes(fill, DTYPES[leaf.dtype]) is None:
+            raise self._faults.stop(leaf.name, f"is {leaf.dtype}, which cannot hold {fill}.", "Choose another pad:VALUE.")
+        # An empty sample takes the others' widths, so that only what really varies is padded.
+        kept = self._kept()
+        widths = shapes.common_shape(leaf.shapes[shapes.voters(leaf.shapes, kept)])
+        empty = kept & ~leaf.shapes.all(1)
+        for dim, width in enumerate(widths):
+            if width is not None and (dim or None in widths):
+                leaf.shapes[empty & (leaf.shapes[:, widths.index(None) if None in widths else 0] == 0), dim] = width
+        return Decision("pad", fill=fill)
+
+    def _index(self, item: Item, family: Family) -> Decision:
+        leaf, stop = item.leaf, self._faults.stop
+        if not leaf.shapes[self._kept()].all(1).any():  # no graph has an edge
+            leaf.dtype = leaf.dtype if leaf.is_integer else "int64"
+            was_rows = leaf.ndim == 2 and shapes.common_shape(leaf.shapes[self._kept()]) == (0, 2)
+            shape = (0,) if item.key in names.ENDPOINTS else (0, 2) if was_rows else (3 if item.key == "face" else 2, 0)
+            leaf.shapes = np.tile(shape, (self._count, 1))
+        if not leaf.is_integer or leaf.ndim not in (1, 2):
+            problem = f"an index holds integers in one or two dimensions, but this is {leaf.dtype} in {leaf.ndim}."
+            raise stop(leaf.name, problem, f"Convert it with --preprocess. If it is no index, pass --rule {leaf.name}=concat.")
+        axis = 0
+        if leaf.ndim == 2:
+            axis = shapes.edge_axis(leaf, item.key, self._faults, chosen=bool(item.rule), pyg=family.is_pyg)
+            leaf.shapes[~leaf.shapes.all(1), axis] = 0
+            shapes.require_widths(leaf.name, leaf.shapes, axis, self._faults, "All samples need one layout.")
+            leaf.shapes[~self._kept()] = 0
+        if item.nodes[0] != item.nodes[1] and (leaf.ndim != 2 or leaf.shapes[:, 1 - axis].max() != 2):
+            raise stop(leaf.name, "only pairs can join two kinds of node.", f"Pass --rule {leaf.name}=index:NODES.")
+        counts = [self._node_counts[name] for name in item.nodes]
+        return Decision("index", axis, largest=indexes.check_range(leaf, counts, axis, self._faults))
+
+    def _sparse(self, item: Item, graph: Family | None) -> Decision:
+        name, facts = item.leaf.name, item.leaf.sparse
+        assert facts
+        default = "stack" if not graph else "index" if "adj" in str(item.key) else "concat"
+        rule = item.rule.name if item.rule else default
+        if rule in ("pad", "category") or (rule == "index" and facts.sparse_dimensions != 2):
+            raise self._faults.stop(name, f"is sparse, and cannot have the rule {rule}.", "Use concat, stack or list.")
+        joined = {"index": 2, "concat": 1, "stack": 0, "list": facts.shapes.shape[1]}[rule]
+        others = facts.shapes[:, joined:].copy()
+        shapes.require_widths(name, others, None, self._faults, f"To keep each as it is, pass --rule {name}=list.")
+        return Decision("list", sparse_rule=rule)
+
+    def _kept(self) -> np.ndarray:
+        return self._faults.kept(self._count)
