@@ -12,10 +12,10 @@ T = TypeVar("T")
 class Patience:
     """Runs out after `timeout` seconds in which the server got nowhere."""
 
-    def __init__(self, timeout: float) -> None:
+    def __init__(self, timeout: float, since: float | None = None) -> None:
         self.timeout = timeout
         self._best_work = 0
-        self.renew()
+        self._deadline = (time.monotonic() if since is None else since) + timeout
 
     def renew(self) -> None:
         self._deadline = time.monotonic() + self.timeout
@@ -39,6 +39,8 @@ class Patience:
             except UnavailableError as error:
                 self.note_load(error.work)
                 time.sleep(min(pause, self.remaining))
-                if not self.remaining:
+                # A last attempt with no time left would blame a server that is loading for not answering.
+                if self.remaining < min(0.05, self.timeout / 10):
+                    time.sleep(self.remaining)
                     raise UnavailableError(f"Gave up after {self.timeout:g} s. {error}") from None
             pause = min(2 * pause, 0.1)

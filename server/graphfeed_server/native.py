@@ -31,7 +31,7 @@ def address_of(array: np.ndarray) -> int:
 def little_endian(data: np.ndarray, at: int, width: int) -> int:
     value = 0
     for byte in range(width):
-        value |= np.int64(data[at + byte]) << (8 * byte)
+        value += int(data[at + byte]) * (1 << 8 * byte)
     return value
 
 

@@ -3,6 +3,8 @@
 import resource
 from dataclasses import dataclass
 
+from graphfeed_protos import graphfeed_pb2 as pb
+
 
 @dataclass
 class Progress:
@@ -27,6 +29,16 @@ class Progress:
 
     def tick(self) -> None:
         self._ticks += 1
+
+    def message(self) -> pb.LoadProgress:
+        return pb.LoadProgress(
+            dataset=self.dataset,
+            stage=self.stage,
+            bytes_read=self.bytes_read,
+            bytes_total=self.bytes_total,
+            samples=self.samples,
+            work=self.work,
+        )
 
     @property
     def work(self) -> int:

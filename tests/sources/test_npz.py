@@ -52,9 +52,7 @@ def test_ragged_graphs(tmp_path):
     np.save(tmp_path / "list.npy", ragged(*graphs))
     np.save(tmp_path / "ids.npy", {"g1": graphs[0], "g0": graphs[1]})
     for path in tmp_path.iterdir():
-        assert exactly(collect(read_npz if path.suffix == ".npz" else read_npy, path)) == exactly(graphs), (
-            path
-        )
+        assert exactly(collect(read_npz if path.suffix == ".npz" else read_npy, path)) == exactly(graphs), path
 
 
 def test_big_endian_numbers_and_records(tmp_path):

@@ -129,9 +129,7 @@ class _Separator:
         rows = zip(*parts.values()) if parts else repeat(())
         return (_like(store, zip(parts, row)) for row in rows)
 
-    def _attribute(
-        self, key: str, value: Any, slices: Any, field: str, role: str, depth: int
-    ) -> Iterable[Any]:
+    def _attribute(self, key: str, value: Any, slices: Any, field: str, role: str, depth: int) -> Iterable[Any]:
         if depth > MAX_NESTING:
             raise LoadError(f"field {key}: it is nested more than {MAX_NESTING} deep.\nFlatten it.")
         if is_array(value):
@@ -145,9 +143,7 @@ class _Separator:
             ]
             return (dict(zip(value, row)) for row in (zip(*parts) if parts else repeat(())))
         if type(value) not in (list, tuple):
-            raise LoadError(
-                f"field {field}: a joined {type(value).__name__} cannot be taken apart.\n{_REMEDY}"
-            )
+            raise LoadError(f"field {field}: a joined {type(value).__name__} cannot be taken apart.\n{_REMEDY}")
         if type(slices) is list and slices and type(slices[0]) is not int:  # each graph has a list of tensors
             if len(slices) != len(value):
                 raise _mismatch(field)
@@ -198,8 +194,7 @@ def _cut(array: np.ndarray, bounds: list[int], last: bool, field: str) -> Iterat
             f"__cat_dim__.\n{_REMEDY}"
         )
     raise LoadError(
-        f"field {field}: its slices end at {total}, but its shape is {list(array.shape)}.\n"
-        "Process the dataset again."
+        f"field {field}: its slices end at {total}, but its shape is {list(array.shape)}.\nProcess the dataset again."
     )
 
 

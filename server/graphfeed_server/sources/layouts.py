@@ -130,11 +130,7 @@ def _refuse_other_things(mapping: dict[Any, Any]) -> None:
         )
     if len(mapping) > _FEW_KEYS:
         return
-    splits = {
-        name: match
-        for name in names
-        if (match := _SPLIT.search(name)) and not re.search(r"mask|^is_|\d", name)
-    }
+    splits = {name: match for name in names if (match := _SPLIT.search(name)) and not re.search(r"mask|^is_|\d", name)}
     whole_names = [name for name, match in splits.items() if match[0] == name]
     if len({match[1].lower() for match in splits.values()}) > 1 or len(whole_names) == len(mapping):
         raise _several_datasets(f"it holds splits ({_listed(splits)})")
@@ -152,9 +148,7 @@ def _refuse_other_things(mapping: dict[Any, Any]) -> None:
 
 
 def _several_datasets(finding: str) -> LoadError:
-    return LoadError(
-        f"{finding}, which would be mixed up as one dataset.\nSave each in its own file, {PYTHON_REMEDY}"
-    )
+    return LoadError(f"{finding}, which would be mixed up as one dataset.\nSave each in its own file, {PYTHON_REMEDY}")
 
 
 def _kind(value: Any) -> tuple[int, str]:

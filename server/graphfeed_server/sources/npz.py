@@ -99,9 +99,7 @@ def _read_array(stream: IO[bytes], size: int, progress: Progress, disk_share: fl
     held = size - header_bytes
     needed = held if dtype.hasobject else math.prod(shape) * dtype.itemsize
     if needed > held or held < 0:
-        raise _BadArrayError(
-            f"it is cut off: the shape {list(shape)} needs {needed} bytes, and {held} are there"
-        )
+        raise _BadArrayError(f"it is cut off: the shape {list(shape)} needs {needed} bytes, and {held} are there")
     if needed < held:
         raise _BadArrayError(f"{held - needed} bytes follow the array, as when several are saved to one file")
     require(needed * (3 if dtype.hasobject else 1))

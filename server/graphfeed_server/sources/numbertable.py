@@ -28,9 +28,7 @@ class NumberTable:
 
     def error(self, row: int, message: str) -> LoadError:
         block = bisect_right(self.block_rows, row) - 1
-        return LoadError(
-            f"{self.name}, line {self.block_lines[block][row - self.block_rows[block]]}: {message}"
-        )
+        return LoadError(f"{self.name}, line {self.block_lines[block][row - self.block_rows[block]]}: {message}")
 
 
 def read_table(path: Path, progress: Progress, *, integers: bool) -> NumberTable:

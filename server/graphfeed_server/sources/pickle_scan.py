@@ -43,7 +43,15 @@ def _opcode_table() -> np.ndarray:
         **dict.fromkeys(["PUT", "BINPUT", "LONG_BINPUT", "MEMOIZE"], _PUT),
         **dict.fromkeys(["GET", "BINGET", "LONG_BINGET"], _GET),
         **dict.fromkeys(["EXT1", "EXT2", "EXT4", "NEXT_BUFFER"], _INVALID),
-        **{"POP": _POP, "POP_MARK": _POP, "DUP": _DUP, "MARK": _MARK, "PROTO": _SKIP, "FRAME": _SKIP, "STOP": _STOP},
+        **{
+            "POP": _POP,
+            "POP_MARK": _POP,
+            "DUP": _DUP,
+            "MARK": _MARK,
+            "PROTO": _SKIP,
+            "FRAME": _SKIP,
+            "STOP": _STOP,
+        },
     }
     endings = {
         pickletools.UP_TO_NEWLINE: _LINE,
@@ -198,12 +206,12 @@ def _scan(
         if takes == _TO_MARK or (action == _POP and marks and height == floor):
             takes, marks = height - floor, marks - 1
             floor = int(stack[marks - 1, 3]) if marks > 0 else 0
-        needs_top = action == _FILL or action == _PUT or action == _DUP or action == _STOP
+        needs_top = action in (_FILL, _PUT, _DUP, _STOP)
         if action == _INVALID or marks < 0 or height - takes - needs_top < floor:
             outcome = _BROKEN
             break
 
-        if action == _BUILD or action == _FILL:
+        if action in (_BUILD, _FILL):
             items, depth = (following - at + 7.0) / 8, 0.0
             for taken in range(height - takes, height):
                 items, depth = items + stack[taken, 0], max(depth, stack[taken, 1] + 1)
@@ -220,7 +228,7 @@ def _scan(
             if depth > _MAX_DEPTH or stack[height - 1, 0] > _FREE_ITEMS + _ITEMS_PER_BYTE * (following - start):
                 outcome = _TOO_DEEP if depth > _MAX_DEPTH else _TOO_BIG
                 break
-        elif action == _PUT or action == _GET:
+        elif action in (_PUT, _GET):
             index = _memo_index(data, at + 1, following, argument, puts)
             # Python 2 counted from 1.
             if index < 0 or index > (max(puts, 1) if action == _PUT else puts - 1):
@@ -272,7 +280,7 @@ def _rewrite(
         if not literal:
             action, argument = opcodes[data[at], 0], opcodes[data[at], 1]
             following = at + 1 + argument if argument >= 0 else _variable_end(data, at + 1, end, argument)
-            if action == _PUT or action == _GET:
+            if action in (_PUT, _GET):
                 index = _memo_index(data, at + 1, following, argument, puts)
                 puts = max(puts, index + 1)
                 if reads[index]:
@@ -292,7 +300,7 @@ def _rewrite(
                         if not reads[index]:
                             free[state[_FREE]] = slots[index]
                             state[_FREE] += 1
-            if action == _PUT or action == _GET or action == _SKIP:
+            if action in (_PUT, _GET, _SKIP):
                 at = following
                 continue
             literal = following - at

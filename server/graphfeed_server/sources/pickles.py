@@ -71,7 +71,8 @@ def _read_legacy(storages: Storages, sink: Sink) -> None:
         sizes[key] = count * DTYPES[dtype].itemsize
         return description
 
-    end, starts, parts = 0, [], []
+    end, starts = 0, []
+    parts: list[Any] = []
     for part in range(5):
         starts.append(end)
         end = scanner.scan(end, image.size)

@@ -41,7 +41,10 @@ class LiveReader:
 
     def read_trusted(self, path: Path, progress: Progress) -> None:
         size = path.stat().st_size
-        sys.path += [str(path.absolute().parent), os.getcwd()]  # where the file's own classes are likely to be
+        sys.path += [
+            str(path.absolute().parent),
+            os.getcwd(),
+        ]  # where the file's own classes are likely to be
         with path.open("rb") as file:
             if is_torch_file(file.peek(32)):
                 import torch
@@ -143,7 +146,7 @@ def _collated_graphs(source: Any) -> Iterator[Any] | None:
     if not pyg or type(source) is not tuple or len(source) < 2 or not isinstance(source[1], dict | None):
         return None
     data, slices, kind = source[0], source[1], source[-1]
-    if inspect.isclass(kind) and issubclass(kind, pyg.Data | pyg.HeteroData):
+    if inspect.isclass(kind) and hasattr(kind, "from_dict"):
         data = kind.from_dict(data)
     if not isinstance(data, pyg.Data | pyg.HeteroData):
         return None

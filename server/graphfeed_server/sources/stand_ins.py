@@ -115,7 +115,8 @@ def _sparse(layout: str, parts: tuple[Any, ...]) -> SparseTensor:
         return SparseTensor("coo", parts[0], parts[1], tuple(parts[2]))
     if layout not in ("torch.sparse_csr", "torch.sparse_csc"):
         raise LoadError(f"it holds a tensor of layout {layout}.\nSave it as COO, CSR, CSC or dense.")
-    return from_compressed(layout[-3:], *map(as_array, parts[:3]), tuple(parts[3]))
+    pointers, plain, values = map(as_array, parts[:3])
+    return from_compressed(layout[-3:], pointers, plain, values, tuple(parts[3]))
 
 
 def _tensor_builder(storages: Storages | None) -> Callable[..., Any]:

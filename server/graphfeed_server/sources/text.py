@@ -100,9 +100,7 @@ def _unpacked_blocks(path: Path, progress: Progress) -> Iterator[bytes]:
         except EOFError:
             raise LoadError("the gzip data is cut off.\nCopy or download the file again.") from None
         except (gzip.BadGzipFile, zlib.error) as error:
-            raise LoadError(
-                f"the gzip data is corrupt ({error}).\nCopy or download the file again."
-            ) from None
+            raise LoadError(f"the gzip data is corrupt ({error}).\nCopy or download the file again.") from None
 
 
 def _encoding_of(start: bytes) -> str:

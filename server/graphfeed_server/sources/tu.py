@@ -83,9 +83,7 @@ def _files_in(folder: Path) -> dict[str, Path]:
         raise LoadError("it holds no NAME_A.txt or NAME_graph_indicator.txt.\nName a folder of TU files.")
     if len(datasets) > 1:
         names = ", ".join(str(start.relative_to(folder)) for start in list(datasets)[:5])
-        raise LoadError(
-            f"it holds {len(datasets)} TU datasets ({names}).\nName a folder that holds only one."
-        )
+        raise LoadError(f"it holds {len(datasets)} TU datasets ({names}).\nName a folder that holds only one.")
     [(start, found)] = datasets.items()
     files: dict[str, Path] = {}
     for part, path in found:
@@ -136,9 +134,7 @@ class _Features:
         return features
 
 
-def _features(
-    attributes: NumberTable | None, labels: NumberTable | None, owner: NumberTable, field: str
-) -> _Features:
+def _features(attributes: NumberTable | None, labels: NumberTable | None, owner: NumberTable, field: str) -> _Features:
     count = len(owner.values)
     for table in (attributes, labels):
         if table and len(table.values) != count:
@@ -237,9 +233,7 @@ def _targets(table: NumberTable, indicator: NumberTable, nodes: _Nodes) -> tuple
 
 def _require_width(table: NumberTable, width: int, meaning: str) -> None:
     if table.values.shape[1] != width:
-        raise table.error(
-            0, f"a row has {table.values.shape[1]} numbers, not {width}.\nWrite {meaning} on each line."
-        )
+        raise table.error(0, f"a row has {table.values.shape[1]} numbers, not {width}.\nWrite {meaning} on each line.")
 
 
 def _chunks(byte_ptr: np.ndarray) -> Iterator[tuple[int, int]]:

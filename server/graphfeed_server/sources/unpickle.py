@@ -54,9 +54,13 @@ def _load(unpickler: pickle.Unpickler) -> Any:
 
 class _Unpickler(pickle.Unpickler):
     def __init__(
-        self, pieces: Iterator[bytes], sink: Sink | None, storages: Storages | None, on_storage: Callable[[Any], Any]
+        self,
+        pieces: Iterator[bytes],
+        sink: Sink | None,
+        storages: Storages | None,
+        on_storage: Callable[[Any], Any],
     ) -> None:
-        self.persistent_load = on_storage  # type: ignore[method-assign,assignment]
+        self.persistent_load = on_storage  # type: ignore[method-assign]
         super().__init__(io.BufferedReader(_Pieces(pieces), 1 << 16), encoding="latin1")
         self._sink, self._storages = sink, storages
 

@@ -48,7 +48,9 @@ def _import(place: str) -> ModuleType:
     try:
         return _run_file(Path(place)) if is_file else importlib.import_module(place)
     except USER_ERRORS as error:
-        raise LoadError(f"importing {place} raised {describe(error)}.\nFix it, so that Python can import it.") from error
+        raise LoadError(
+            f"importing {place} raised {describe(error)}.\nFix it, so that Python can import it."
+        ) from error
 
 
 def _run_file(path: Path) -> ModuleType:

@@ -106,7 +106,11 @@ def _parse_entries(
         if little_endian(data, at + 10, 2):
             problem = _COMPRESSED
         crcs[entry] = little_endian(data, at + 16, 4)
-        stored, size, position = little_endian(data, at + 20, 4), little_endian(data, at + 24, 4), little_endian(data, at + 42, 4)
+        stored, size, position = (
+            little_endian(data, at + 20, 4),
+            little_endian(data, at + 24, 4),
+            little_endian(data, at + 42, 4),
+        )
 
         extra = name_end
         while extra + 4 <= extra_end:

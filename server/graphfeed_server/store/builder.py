@@ -69,7 +69,12 @@ class Branch:
         for key, source_key in self.source_keys.items():
             if source_key not in keys:
                 drop = f"Or pass --drop {child_name(self.source_name, source_key)}. {otherwise}"
-                report(position, child_name(self.name, key), f"is missing, but sample {self.example} has it.", drop)
+                report(
+                    position,
+                    child_name(self.name, key),
+                    f"is missing, but sample {self.example} has it.",
+                    drop,
+                )
                 return False
         known = set(self.source_keys.values())
         for key in keys:
@@ -147,7 +152,11 @@ class Builder:
             return Column(name or ROOT_NAME, self.context, as_values=bool(rule and rule.name == "list"))
         kind = _usual_kind(values)
         if rule and kind not in ("tuple", "list"):
-            raise stop(name, f"holds other fields, so it cannot have the rule {rule.name}.", "Name one of those fields.")
+            raise stop(
+                name,
+                f"holds other fields, so it cannot have the rule {rule.name}.",
+                "Name one of those fields.",
+            )
         if rule:
             return Column(name, self.context, as_values=False)
 
@@ -175,7 +184,9 @@ class Builder:
         keys = _keys_of(value)
         if len(keys) > MAX_FIELDS:
             remedy = as_list(source_name) if source_name else "Check that each item of the source is one sample."
-            raise self.context.faults.stop(source_name, f"a sample has {len(keys):,} fields, over {MAX_FIELDS:,}.", remedy)
+            raise self.context.faults.stop(
+                source_name, f"a sample has {len(keys):,} fields, over {MAX_FIELDS:,}.", remedy
+            )
         return frozenset(key for key in keys if not self.options.is_dropped(child_name(source_name, key)))
 
     def _key_for(self, branch: Branch, source_key: Any, source_child: str) -> Any:

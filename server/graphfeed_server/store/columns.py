@@ -238,6 +238,8 @@ class Column:
 
 
 _TENSOR_TYPES = (np.ndarray, np.number, np.bool_, StoredTensor, SparseTensor)
+_SUBCLASSED: dict[type, Callable[[Any], Any]] = {kind: kind for kind in (dict, list, tuple, int, float, bytes)}
+_SUBCLASSED[str] = str.__str__  # str() would give an enum member's name
 
 
 def as_list(name: str) -> str:
@@ -263,11 +265,9 @@ def _simplify(value: Any) -> Any:
         return value.item()
     if type(value) is int:
         raise TypeError("an integer does not fit in 64 bits")
-    for kind in (dict, list, tuple, int, float, bytes):
+    for kind, convert in _SUBCLASSED.items():
         if isinstance(value, kind):
-            return kind(value)
-    if isinstance(value, str):
-        return str.__str__(value)[:]
+            return convert(value)
     raise TypeError(f"it holds a {type(value).__name__}")
 
 

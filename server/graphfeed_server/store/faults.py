@@ -60,7 +60,11 @@ class Faults:
         mask = np.ones(count, bool)
         mask[self._none] = mask[self._bad] = False
         if not mask.any():
-            why = f"every sample is bad or None. The first: {self._first_problem}" if self._bad else "every sample is None."
+            why = (
+                f"every sample is bad or None. The first: {self._first_problem}"
+                if self._bad
+                else "every sample is None."
+            )
             raise self.stop("", why if count else "it holds no samples.", "Check that this is the data that you meant.")
         return mask
 

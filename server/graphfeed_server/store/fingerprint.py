@@ -28,7 +28,9 @@ def add_fingerprints(store: Store, progress: Progress) -> None:
 
 
 def field_fingerprint(field: Field) -> str:
-    return _hash_json([field.rule, field.join, field.dtype, field.axis, field.fill, field.categories, field.fingerprint])
+    return _hash_json(
+        [field.rule, field.join, field.dtype, field.axis, field.fill, field.categories, field.fingerprint]
+    )
 
 
 def _hash_values(store: Store, field: Field, progress: Progress) -> str:
@@ -38,7 +40,10 @@ def _hash_values(store: Store, field: Field, progress: Progress) -> str:
     hashes = np.empty(len(first), np.uint64)
     for block in range(0, len(first), _BLOCK):
         chosen = first[block : block + _BLOCK]
-        begins, ends = starts[chosen] * field.data.itemsize, (starts[chosen] + sizes[chosen]) * field.data.itemsize
+        begins, ends = (
+            starts[chosen] * field.data.itemsize,
+            (starts[chosen] + sizes[chosen]) * field.data.itemsize,
+        )
         runs = map(view.__getitem__, map(slice, begins.tolist(), ends.tolist()))
         hashes[block : block + _BLOCK] = np.fromiter(map(xxhash.xxh3_64_intdigest, runs), np.uint64, len(chosen))
         progress.tick()

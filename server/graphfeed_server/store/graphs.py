@@ -48,7 +48,9 @@ class Family:
         return self.branch.kind in ("data", "hetero")
 
 
-def settle_tree(key: Any, node: Branch | Column, options: Options, count: int, rule: Rule | None = None) -> Family | Item:
+def settle_tree(
+    key: Any, node: Branch | Column, options: Options, count: int, rule: Rule | None = None
+) -> Family | Item:
     if isinstance(node, Column):
         rule = options.rule_for(node.name) or rule
         return Item(key, settle(node, rule, count, named_as_tensor=names.says_tensor(key)), rule)
@@ -153,12 +155,18 @@ class GraphFinder:
             if name in self._by_name and self._can_count(self._by_name[name][1]):
                 return name
         usable = [name for name, (_, item) in self._by_name.items() if self._can_count(item)]
-        raise self._faults.stop(index_name, f"its --rule counts nodes in {wanted}, which is no tensor or count.", choices(wanted, usable))
+        raise self._faults.stop(
+            index_name,
+            f"its --rule counts nodes in {wanted}, which is no tensor or count.",
+            choices(wanted, usable),
+        )
 
     def _node_field(self, family: Family, index_key: Any) -> str | None:
         items = family.items
         for key in names.node_count_keys(index_key, family.is_pyg):
-            if key in items and (self._is_count(items[key]) if "num_nodes" in key else _rows(items[key].leaf) is not None):
+            if key in items and (
+                self._is_count(items[key]) if "num_nodes" in key else _rows(items[key].leaf) is not None
+            ):
                 return items[key].leaf.name
         return next((item.leaf.name for item in items.values() if _is_adjacency(item)), None)
 

@@ -19,7 +19,13 @@ def check_range(leaf: Leaf, counts: list[np.ndarray], axis: int, faults: Faults)
     data = leaf.data
     rows = int(leaf.shapes[:, 1 - axis].max()) if leaf.ndim == 2 else 1
     extremes = _extremes(
-        address_of(data), data.itemsize, data.dtype.kind == "i", leaf.starts[first], sizes[first], max(rows, 1), axis == 0
+        address_of(data),
+        data.itemsize,
+        data.dtype.kind == "i",
+        leaf.starts[first],
+        sizes[first],
+        max(rows, 1),
+        axis == 0,
     )[which]
     lowest, highest = extremes[:, 0], extremes[:, 1:]
 
@@ -58,7 +64,13 @@ def transpose(data: np.ndarray, starts: np.ndarray, shapes: np.ndarray) -> None:
 
 @compiled
 def _extremes(
-    data: int, itemsize: int, signed: bool, starts: np.ndarray, sizes: np.ndarray, rows: int, interleaved: bool
+    data: int,
+    itemsize: int,
+    signed: bool,
+    starts: np.ndarray,
+    sizes: np.ndarray,
+    rows: int,
+    interleaved: bool,
 ) -> np.ndarray:
     """For each run: its lowest value, the highest of its first row, and the highest of the other rows."""
     extremes = np.empty((len(starts), 3), np.int64)
@@ -73,7 +85,9 @@ def _extremes(
                 if itemsize == 8:
                     value = load64(data, at)
                 else:
-                    value = load32(data, at) if itemsize == 4 else load16(data, at) if itemsize == 2 else load8(data, at)
+                    value = (
+                        load32(data, at) if itemsize == 4 else load16(data, at) if itemsize == 2 else load8(data, at)
+                    )
                     value = (value << shift) >> shift
                 lowest, highest, at = min(lowest, value), max(highest, value), at + step
             extremes[run, 1 + min(row, 1)] = max(extremes[run, 1 + min(row, 1)], highest)
@@ -88,4 +102,8 @@ def _transpose(data: int, scratch: int, itemsize: int, starts: np.ndarray, shape
         copy_bytes(scratch, matrix, rows * columns * itemsize)
         for row in range(rows):
             for column in range(columns):
-                copy_bytes(matrix + (column * rows + row) * itemsize, scratch + (row * columns + column) * itemsize, itemsize)
+                copy_bytes(
+                    matrix + (column * rows + row) * itemsize,
+                    scratch + (row * columns + column) * itemsize,
+                    itemsize,
+                )

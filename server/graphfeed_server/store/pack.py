@@ -48,7 +48,9 @@ def claim_folder(folder: Path) -> Iterator[None]:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise LoadError(f"{folder}: another `pack` is writing here.\nWait for it, or choose another folder.") from None
+            raise LoadError(
+                f"{folder}: another `pack` is writing here.\nWait for it, or choose another folder."
+            ) from None
         except OSError:
             pass  # some network file systems have no locks
         names = [path.name for path in folder.iterdir()]

@@ -11,7 +11,9 @@ def marked_groups(store: Store) -> list[Group]:
     root = store.root
     if isinstance(root, Field) or root.is_mapping:
         return [] if isinstance(root, Field) else [root]
-    return [child for child in root.children.values() if isinstance(child, Group) and child.is_mapping and child.is_graph]
+    return [
+        child for child in root.children.values() if isinstance(child, Group) and child.is_mapping and child.is_graph
+    ]
 
 
 def lengths_key(field: Field) -> str:
@@ -22,7 +24,10 @@ def check_clashes(store: Store, source: str) -> None:
     for group in store.groups:
         gained = list(names.SAMPLE_KEYS) if any(group is marked for marked in marked_groups(store)) else []
         if group.nodes:
-            gained += [*names.GRAPH_KEYS, *(f"{name}_{key}" for name in group.node_sets for key in names.GRAPH_KEYS)]
+            gained += [
+                *names.GRAPH_KEYS,
+                *(f"{name}_{key}" for name in group.node_sets for key in names.GRAPH_KEYS),
+            ]
         if group is store.root:
             gained += [lengths_key(field) for field in store.fields if field.join == "pad"]
         for key in filter(group.children.__contains__, gained):

@@ -34,7 +34,9 @@ class Decider:
             return
         graph = node if node.is_graph else graph
         # Node counts first, then indexes, because each is checked against what comes before it.
-        for item in sorted(node.items.values(), key=lambda item: (item.leaf.name not in node.node_sets, not item.nodes)):
+        for item in sorted(
+            node.items.values(), key=lambda item: (item.leaf.name not in node.node_sets, not item.nodes)
+        ):
             self.decisions[item.leaf.name] = self._decide_item(item, node, graph)
         for child in node.children.values():
             if isinstance(child, Family):
@@ -42,7 +44,8 @@ class Decider:
 
     def edge_counts(self, family: Family) -> list[tuple[Item, np.ndarray]]:
         """The fields whose entries count as the graph's edges."""
-        edges, flat = [], []
+        edges: list[tuple[Item, np.ndarray]] = []
+        flat: list[tuple[Item, np.ndarray]] = []
         for item in family.items.values():
             decision = self.decisions.get(item.leaf.name)
             if item.leaf.sparse and decision and decision.sparse_rule == "index":
@@ -101,7 +104,9 @@ class Decider:
             )
         fill = CATEGORY_FILL if leaf.categories is not None else rule.fill if rule else 0
         if fill_bytes(fill, DTYPES[leaf.dtype]) is None:
-            raise self._faults.stop(leaf.name, f"is {leaf.dtype}, which cannot hold {fill}.", "Choose another pad:VALUE.")
+            raise self._faults.stop(
+                leaf.name, f"is {leaf.dtype}, which cannot hold {fill}.", "Choose another pad:VALUE."
+            )
         # An empty sample takes the others' widths, so that only what really varies is padded.
         kept = self._kept()
         widths = shapes.common_shape(leaf.shapes[shapes.voters(leaf.shapes, kept)])
@@ -120,7 +125,11 @@ class Decider:
             leaf.shapes = np.tile(shape, (self._count, 1))
         if not leaf.is_integer or leaf.ndim not in (1, 2):
             problem = f"an index holds integers in one or two dimensions, but this is {leaf.dtype} in {leaf.ndim}."
-            raise stop(leaf.name, problem, f"Convert it with --preprocess. If it is no index, pass --rule {leaf.name}=concat.")
+            raise stop(
+                leaf.name,
+                problem,
+                f"Convert it with --preprocess. If it is no index, pass --rule {leaf.name}=concat.",
+            )
         axis = 0
         if leaf.ndim == 2:
             axis = shapes.edge_axis(leaf, item.key, self._faults, chosen=bool(item.rule), pyg=family.is_pyg)

@@ -99,8 +99,12 @@ def _convert(values: Values, tensors: Tensors, dtype: str, kept: np.ndarray) -> 
                 arrays.append(array.reshape(flat[1]))
                 good.append(position)
             else:
-                why = f"does not fit the field's dtype, {dtype}" if flat else "is not a tensor or a rectangle of numbers"
-                values.context.faults.sample(position, values.name, f"{reprlib.repr(value)} {why}.", as_list(values.name))
+                why = (
+                    f"does not fit the field's dtype, {dtype}" if flat else "is not a tensor or a rectangle of numbers"
+                )
+                values.context.faults.sample(
+                    position, values.name, f"{reprlib.repr(value)} {why}.", as_list(values.name)
+                )
         if arrays:
             tensors.add(arrays, good)
 
@@ -120,7 +124,12 @@ def _tensor_leaf(tensors: Tensors, count: int, *, from_python: bool = False) -> 
     for (_, shape), positions in empties.items():
         if not ndim:
             report = tensors.context.faults.samples
-            report(positions, tensors.name, lambda _: "is empty, but in other samples a number.", as_list(tensors.name))
+            report(
+                positions,
+                tensors.name,
+                lambda _: "is empty, but in other samples a number.",
+                as_list(tensors.name),
+            )
         elif len(shape) == ndim:
             shapes[positions] = shape
     tensors.buffer.seal()
@@ -130,7 +139,10 @@ def _tensor_leaf(tensors: Tensors, count: int, *, from_python: bool = False) -> 
 
 def _values_leaf(values: Values, count: int) -> Leaf:
     values.buffer.seal()
-    starts, lengths = _spread(values.positions, values.starts, count), _spread(values.positions, values.lengths, count, 1)
+    starts, lengths = (
+        _spread(values.positions, values.starts, count),
+        _spread(values.positions, values.lengths, count, 1),
+    )
     return Leaf(values.name, "", values.buffer, starts, lengths)
 
 
@@ -142,7 +154,10 @@ def _settle_sparse(column: Column, kept: np.ndarray) -> Leaf:
     column.context.faults.samples(dense, column.name, lambda _: "is not sparse, but in other samples it is.")
     layout, dtype, ndim, sparse_dimensions = sparse.kind
     positions = sparse.values.positions
-    shapes, entries = _spread(positions, sparse.shapes, count, ndim), _spread(positions, sparse.entries, count)
+    shapes, entries = (
+        _spread(positions, sparse.shapes, count, ndim),
+        _spread(positions, sparse.entries, count),
+    )
     leaf.sparse = SparseFacts(layout, dtype, sparse_dimensions, shapes, entries)
     return leaf
 

@@ -30,13 +30,16 @@ def require_widths(name: str, shapes: np.ndarray, axis: int | None, faults: Faul
     if not odd.any():
         return
     # [5, 0] still counts five of something, but [[]] is only a way to write nothing.
-    harmless = np.zeros_like(odd) if axis is None else odd & ~shapes.all(1) & ((shapes[:, axis] < 2) | (shapes[:, 0] == 0))
+    harmless = (
+        np.zeros_like(odd) if axis is None else odd & ~shapes.all(1) & ((shapes[:, axis] < 2) | (shapes[:, 0] == 0))
+    )
     wrong = odd & ~harmless
     expected = ["any" if dim == axis else str(usual[fixed.index(dim)]) for dim in range(shapes.shape[1])]
     remedy = remedy or f"To pad it instead, pass --rule {name}=pad."
     if 2 * wrong.sum() > kept.sum():  # no width is the usual one, and skipping would leave little
         first, second = np.flatnonzero(voting & ~odd)[:1].tolist() or [0], np.flatnonzero(wrong)[0]
-        problem = f"its width changes: {shapes[first[0]].tolist()} in sample {first[0]}, {shapes[second].tolist()} in sample {second}."
+        both = " and ".join(f"{shapes[at].tolist()} in sample {at}" for at in (first[0], second))
+        problem = f"its width changes: it is {both}."
         raise faults.stop(name, problem, f"Fix the samples. {remedy}")
     faults.samples(
         np.flatnonzero(wrong),

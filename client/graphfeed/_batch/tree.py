@@ -1,0 +1,70 @@
+"""Compiles the server's description of a batch into a function that builds one."""
+
+import functools
+from collections import namedtuple
+from collections.abc import Callable
+from operator import itemgetter
+from typing import Any
+
+import torch
+
+from graphfeed_protos import values as codec
+from graphfeed_protos.tensors import to_tensor
+
+from .sparse import join_sparse
+
+Node = dict[str, Any]
+# Takes the batch's tensors, followed by its graphs and its real graphs.
+Build = Callable[[list[Any]], Any]
+GRAPHS, REAL = -2, -1
+
+
+def compile_tree(node: Node, device: torch.device) -> Build:
+    kind = node["kind"]
+    if kind in ("array", "count"):
+        return itemgetter(node.get("array", GRAPHS))
+    if kind in ("values", "sparse"):
+        return functools.partial(_values, node, device)
+    if kind in ("data", "hetero"):
+        from .pyg import compile_batch
+
+        return compile_batch(node, functools.partial(compile_tree, device=device))
+    keys = [key_of(key) for key, _ in node["children"]]
+    items = compile_items([child for _, child in node["children"]], functools.partial(compile_tree, device=device))
+    if kind == "dict":
+        return lambda parts: dict(zip(keys, items(parts)))
+    container = _named_tuple(*node["names"])._make if "names" in node else tuple if kind == "tuple" else list
+    return lambda parts: container(items(parts))
+
+
+def compile_items(nodes: list[Node], compile_node: Callable[[Node], Build]) -> Build:
+    if len(nodes) > 1 and all(node["kind"] in ("array", "count") for node in nodes):
+        return itemgetter(*(node.get("array", GRAPHS) for node in nodes))
+    builders = list(map(compile_node, nodes))
+    return lambda parts: [build(parts) for build in builders]
+
+
+def key_of(key: Any) -> Any:
+    return tuple(key) if isinstance(key, list) else key
+
+
+def _values(node: Node, device: torch.device, parts: list[Any]) -> Any:
+    data, graphs = parts[node["array"]].numpy().data, parts[GRAPHS]
+    if node["kind"] == "sparse":
+        return join_sparse(codec.decode(data, graphs), node["layout"], node["rule"], device)
+    members = max(parts[REAL], 1) if node["static"] else graphs
+    return codec.decode(data, members, lambda array: to_tensor(array).to(device)) + [None] * (graphs - members)
+
+
+@functools.cache
+def _named_tuple(name: str, *fields: str) -> Any:
+    """Stands in for the user's class, which only the server has imported."""
+
+    def reduce(self: tuple[Any, ...]) -> Any:
+        return _rebuild_named_tuple, ((name, *fields), tuple(self))
+
+    return type(name, (namedtuple(name, fields, rename=True),), {"__slots__": (), "__reduce__": reduce})
+
+
+def _rebuild_named_tuple(names: tuple[str, ...], items: tuple[Any, ...]) -> Any:
+    return _named_tuple(*names)._make(items)

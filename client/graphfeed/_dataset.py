@@ -1,0 +1,261 @@
+"""The dataset that a trainer iterates over."""
+
+import copy
+import dataclasses
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import IterableDataset, get_worker_info
+
+from graphfeed_protos import graphfeed_pb2 as pb
+from graphfeed_protos.errors import UsageError, choices
+from graphfeed_protos.settings import plan_settings
+
+from . import _loaders, _ranks, _selection
+from ._batch.delivery import resolve_device
+from ._columns import fetch_column
+from ._info import DatasetInfo, Stats, field_info
+from ._position import Cursor, Position
+from ._selection import Selection
+from ._session import Counters, Session, warn
+from ._settings import Budget, Settings, whole_number
+from ._transport.link import Link
+
+
+class RemoteGraphDataset(IterableDataset[Any]):
+    """This rank's share of a served dataset, as whole batches. It needs no DataLoader, and connects on first use.
+
+    Args:
+        name: The dataset. Optional when the server has only one.
+        batch_size: Samples in each rank's batch, or a `Budget`.
+        shuffle, seed: Each epoch's order is a permutation from `seed + epoch`.
+        tail: "exact" gives every sample once, "pad" what DistributedSampler gives, and "drop" full steps only.
+        fields: Exactly these keys.
+        format: "auto" gives what went in. Or "dict", or "pyg".
+        transform: Called on each batch, once it is on the device.
+        device: "auto" is the current CUDA device if there is one, and otherwise the CPU.
+        rank, world_size: By default the process group's, or else the launcher's.
+        address: By default $GRAPHFEED_ADDRESS, or else the private socket.
+        transport: "auto", "shm" or "grpc".
+        timeout: Seconds to wait for a server that is absent, or gets nowhere.
+    """
+
+    batch_sampler = None  # Lightning looks here, and at `sampler`, for something with set_epoch
+
+    def __init__(
+        self,
+        name: str | None = None,
+        batch_size: int | Budget = 1,
+        *,
+        shuffle: bool = False,
+        seed: int = 0,
+        tail: str = "exact",
+        fields: Iterable[str] | None = None,
+        format: str = "auto",
+        transform: Callable[[Any], Any] | None = None,
+        device: torch.device | str | int | None = "auto",
+        rank: int | None = None,
+        world_size: int | None = None,
+        address: str | os.PathLike[str] | None = None,
+        transport: str = "auto",
+        timeout: float = 60.0,
+    ) -> None:
+        if name is not None and not isinstance(name, str):
+            raise UsageError(f"name must be the name of a served dataset; got {name!r}. Did you mean batch_size=?")
+        settings = Settings(
+            batch_size,
+            shuffle,
+            seed,
+            tail,
+            fields,
+            format,
+            transform,
+            device,
+            rank,
+            world_size,
+            address,
+            transport,
+            timeout,
+        )
+        self._set_up(settings, Selection(), Link(name, address, transport, timeout))
+
+    def _set_up(self, settings: Settings, selection: Selection, link: Link) -> None:
+        self._settings, self._selection, self._link = settings, selection, link
+        self._cursor, self._counters = Cursor(), Counters()
+        self._session: Session | None = None
+        self._group_when_pickled: tuple[int, int] | None = None
+        self._plan_settings: dict[str, str] | None = None
+
+    def __iter__(self) -> Iterator[Any]:
+        _loaders.check_caller()
+        return self._run_pass()
+
+    def _run_pass(self) -> Iterator[Any]:
+        """A generator, so the epoch is settled at the first `next`: Lightning calls `iter` before `set_epoch`."""
+        settings, cursor, counters = self._settings, self._cursor, self._counters
+        is_random = bool(settings.shuffle) or self._selection.weights is not None
+        if not _loaders.yields_here(needs_epoch=is_random and not cursor.is_explicit):
+            return
+        session, device = self._current_session(), resolve_device(settings.device)
+        world_size = session.place[1]
+        start = cursor.begin_pass(world_size)
+        if start is None:
+            return
+        steps, moves = session.begin(start, is_whole=settings.world_size == 1), cursor.moves
+        if is_random and cursor.restarts == 2:
+            message = "this epoch starts over yet again, in the same order. If you stop epochs early, call set_epoch()."
+            warn(self._link.describe().dataset, [message])
+        if start.step >= steps:
+            cursor.advance(Position(start.epoch + 1), world_size)
+        for following, batch in zip(start.after_each(steps), session.batches(start, steps, device, counters)):
+            if settings.transform:
+                batch = settings.transform(batch)
+            # Before the yield: a trainer that knows our length never asks for one batch more.
+            if cursor.moves == moves:
+                cursor.advance(following, world_size)
+            counters.batches += 1
+            yield batch
+
+    def __len__(self) -> int:
+        """The steps in an epoch: the same on every rank and in every epoch."""
+        return self._current_session().steps_per_epoch
+
+    def __bool__(self) -> bool:
+        return True  # without asking the server for a length
+
+    @property
+    def epoch(self) -> int:
+        """It advances by itself, as an epoch's last batch is handed out."""
+        return self._cursor.epoch
+
+    @property
+    def step(self) -> int:
+        """The batches of this epoch that have been handed out."""
+        return self._cursor.position.steps_taken
+
+    def set_epoch(self, epoch: int) -> None:
+        """The next pass is this epoch. A position that was restored within it is kept."""
+        self._cursor.set_epoch(whole_number("epoch", epoch, 0))
+
+    @property
+    def sampler(self) -> "RemoteGraphDataset":
+        return self
+
+    def state_dict(self) -> dict[str, Any]:
+        """Plain values, equal on all ranks."""
+        return self._cursor.save(self._link.describe().fingerprint, dict(self._settings_of_plan()))
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """The next pass goes on from there, under any world size."""
+        description = self._link.describe()
+        self._cursor.restore(state, description.dataset, description.fingerprint, self._settings_of_plan())
+
+    def options(self, **changes: Any) -> "RemoteGraphDataset":
+        """The same samples with other settings. Like every view, it starts at epoch 0."""
+        known = [field.name for field in dataclasses.fields(Settings)]
+        for name in changes.keys() - set(known):
+            raise UsageError(f"options() has no setting {name}. {choices(name, known)}")
+        return self._view(self._selection, **changes)
+
+    def subset(self, indices: Any) -> "RemoteGraphDataset":
+        """The samples with these `sample_index` values, in this order. Those that the load dropped are skipped."""
+        own, description = self._divisible_indices(), self._link.describe()
+        stored = own if self._selection.indices is None else fetch_column(self._link, "sample_index", None)
+        selection = _selection.subset(indices, own, stored, description.source_samples, description.dataset)
+        if selection.dropped:
+            warn(
+                description.dataset,
+                [f"the subset skips {selection.dropped:,} samples that the load dropped."],
+            )
+        return self._view(selection)
+
+    def split(self, sizes: Sequence[float], seed: int = 0, group_by: Any = None) -> list["RemoteGraphDataset"]:
+        """Random parts, by fractions or counts. Samples equal in `group_by`, a field or array, stay together."""
+        own = self._divisible_indices()
+        groups = self.column(group_by) if isinstance(group_by, str) else group_by
+        return [self._view(part) for part in _selection.split(own, sizes, seed, groups)]
+
+    def weighted(self, weights: Any, num_samples: int | None = None) -> "RemoteGraphDataset":
+        """Draws each epoch anew, with replacement. There is one weight for each sample, in `column`'s order."""
+        return self._view(_selection.weighted(self._selection, weights, self.info.num_samples, num_samples))
+
+    def whole(self) -> "RemoteGraphDataset":
+        """Every sample, in order, on this one process, with no transform."""
+        selection = dataclasses.replace(self._selection, weights=None, draws=0)
+        return self._view(selection, shuffle=False, tail="exact", transform=None, rank=0, world_size=1)
+
+    def column(self, field: str) -> np.ndarray:
+        """One value for each sample of this dataset, in its order. Also "sample_index", "num_nodes", "num_edges"."""
+        return fetch_column(self._link, field, self._selection.indices)
+
+    @property
+    def info(self) -> DatasetInfo:
+        description, selection = self._link.describe(), self._selection
+        return DatasetInfo(
+            description.dataset,
+            description.num_samples if selection.indices is None else len(selection.indices),
+            {field.name: field_info(field) for field in description.fields},
+            description.source_samples - description.num_samples if selection.dropped is None else selection.dropped,
+            description.fingerprint,
+        )
+
+    def stats(self) -> Stats:
+        """Since this dataset was made."""
+        return Stats(self._counters.batches, self._counters.bytes, self._counters.wait_seconds)
+
+    def close(self) -> None:
+        """Lets go of the connection. Batches stay valid, and a later pass connects again."""
+        self._link.close()
+
+    def __enter__(self) -> "RemoteGraphDataset":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        settings = self._settings
+        return f"RemoteGraphDataset({self._link.name!r}, batch_size={settings.batch_size}, shuffle={settings.shuffle})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        apart = {name: copy.copy(self.__dict__[name]) for name in ("_link", "_cursor", "_counters")}
+        return self.__dict__ | apart | {"_session": None, "_group_when_pickled": _ranks.from_process_group()}
+
+    def _view(self, selection: Selection, **changes: Any) -> "RemoteGraphDataset":
+        settings = dataclasses.replace(self._settings, **changes)
+        link = Link(self._link.name, changes.get("address", self._link.address), settings.transport, settings.timeout)
+        link.known = self._link.known
+        view = copy.copy(self)
+        view._set_up(settings, selection, link)
+        return view
+
+    def _divisible_indices(self) -> np.ndarray:
+        if self._selection.weights is not None:
+            raise UsageError(
+                "A weighted dataset cannot be divided. Call split() or subset() first, and then weighted()."
+            )
+        return self.column("sample_index")
+
+    def _request(self) -> pb.StreamRequest:
+        request, selection = self._settings.request(), self._selection
+        if selection.indices is not None:
+            request.subset = selection.indices.tobytes()
+        if selection.weights is not None:
+            request.weights, request.draws = selection.weights.tobytes(), selection.draws
+        return request
+
+    def _settings_of_plan(self) -> dict[str, str]:
+        self._plan_settings = self._plan_settings or plan_settings(self._request())
+        return self._plan_settings
+
+    def _current_session(self) -> Session:
+        inherited = self._group_when_pickled if get_worker_info() else None
+        place = _ranks.find_rank(self._settings.rank, self._settings.world_size, inherited)
+        if not self._session or self._session.place != place:
+            request = self._request()
+            request.rank, request.world_size = place
+            self._session = Session(self._link, request)
+        return self._session

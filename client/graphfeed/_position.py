@@ -1,0 +1,143 @@
+"""Where a dataset stands, and how that is saved."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from itertools import chain, islice, repeat
+from typing import Any, NamedTuple
+
+from graphfeed_protos import graphfeed_pb2 as pb
+from graphfeed_protos.errors import DataChangedError, UsageError
+
+STATE_VERSION = 1
+
+
+class Position(NamedTuple):
+    """What has been consumed is a prefix of the epoch's order, and the server works out which from these."""
+
+    epoch: int = 0
+    step: int = 0  # since the earlier legs
+    earlier: tuple[tuple[int, int], ...] = ()  # the world size and steps of each earlier leg of this epoch
+
+    @property
+    def steps_taken(self) -> int:
+        return self.step + sum(steps for _, steps in self.earlier)
+
+    def moved(self, old_world_size: int, world_size: int) -> "Position":
+        """The same place, for a job of another size."""
+        if old_world_size == world_size or not self.step:
+            return self
+        return Position(self.epoch, 0, (*self.earlier, (old_world_size, self.step)))
+
+    def onward(self, steps: int) -> Iterator["Position"]:
+        """From here to the last step of a leg of so many."""
+        return map(_from_tuple, zip(repeat(self.epoch), range(self.step, steps), repeat(self.earlier)))
+
+    def after_each(self, steps: int) -> Iterator["Position"]:
+        """What follows each of `onward`'s positions."""
+        return islice(chain(self.onward(steps), [Position(self.epoch + 1)]), 1, None)
+
+    def message(self) -> pb.Position:
+        legs = [pb.Leg(world_size=world_size, steps=steps) for world_size, steps in self.earlier]
+        return pb.Position(epoch=self.epoch, step=self.step, earlier=legs)
+
+
+_from_tuple: Any = partial(tuple.__new__, Position)  # Position(...) runs Python code, and this is once for each batch
+
+
+class Cursor:
+    """A position, with the rules by which passes and `set_epoch` move it."""
+
+    def __init__(self) -> None:
+        self.position = Position()
+        self.world_size = 0  # under which the position's steps were taken
+        self.just_finished = False  # the epoch before this one, with no step since
+        self.is_restored = False  # the next pass goes on from here, rather than starting the epoch again
+        self.is_spent = False  # the next pass is the empty rest of the epoch that just finished
+        self.is_explicit = False  # the user has called set_epoch
+        self.restarts = 0
+        self.moves = 0  # a pass that began before the last move no longer owns the position
+
+    @property
+    def epoch(self) -> int:
+        return self.position.epoch - self.is_spent
+
+    def set_epoch(self, epoch: int) -> None:
+        self.is_explicit, self.restarts = True, 0
+        if self.is_restored and self.just_finished and epoch == self.position.epoch - 1:
+            self.is_spent = True
+        elif epoch == self.position.epoch:
+            self.is_spent = False
+        else:
+            self._move(Position(epoch), restored=False)
+
+    def begin_pass(self, world_size: int) -> Position | None:
+        """None for a pass that has nothing left."""
+        if self.is_spent:
+            self.is_spent = self.is_restored = False
+            return None
+        if self.is_restored:
+            return self.position.moved(self.world_size, world_size)
+        self.restarts += self.position.steps_taken > 0
+        return Position(self.position.epoch)
+
+    def advance(self, position: Position, world_size: int) -> None:
+        self.position, self.world_size, self.is_restored = position, world_size, False
+        self.just_finished = not position.step
+        if self.just_finished:
+            self.restarts = 0
+
+    def save(self, fingerprint: str, settings: dict[str, str]) -> dict[str, Any]:
+        position = self.position
+        return {
+            "version": STATE_VERSION,
+            "epoch": position.epoch,
+            "step": position.step,
+            "world_size": self.world_size if position.step else 0,
+            "earlier": [list(leg) for leg in position.earlier],
+            "just_finished": self.just_finished,
+            "fingerprint": fingerprint,
+            "settings": settings,
+        }
+
+    def restore(self, state: Mapping[str, Any], name: str, fingerprint: str, settings: dict[str, str]) -> None:
+        version = state.get("version") if isinstance(state, Mapping) else None
+        if type(version) is int and version > STATE_VERSION:
+            raise UsageError(
+                f"This state has version {version}, and this graphfeed reads {STATE_VERSION}. Upgrade graphfeed."
+            )
+        try:
+            earlier = tuple((_count(size), _count(steps)) for size, steps in state["earlier"])
+            position = Position(_count(state["epoch"]), _count(state["step"]), earlier)
+            world_size, just_finished = _count(state["world_size"]), bool(state["just_finished"])
+            saved_fingerprint, saved = state["fingerprint"], {key: state["settings"][key] for key in settings}
+            if version != STATE_VERSION or (position.step and not world_size):
+                raise ValueError
+        except (KeyError, TypeError, ValueError, IndexError):
+            raise UsageError(
+                "This is not a RemoteGraphDataset's state. Pass what state_dict() returned, unchanged."
+            ) from None
+        if saved_fingerprint != fingerprint:
+            raise DataChangedError(
+                f"This state was saved from other data than {name}: its fingerprint is {saved_fingerprint}, and the "
+                f"server's {fingerprint}. Serve the same data with the same options, or start afresh with set_epoch()."
+            )
+        if changed := [
+            f"{key} was {saved[key]}, and is {value}" for key, value in settings.items() if saved[key] != value
+        ]:
+            raise UsageError(
+                f"This state of {name} was saved under other settings: {'; '.join(changed)}. "
+                "Use the same settings, or start afresh with set_epoch()."
+            )
+        self._move(position, restored=True)
+        self.world_size, self.just_finished = world_size, just_finished
+
+    def _move(self, position: Position, *, restored: bool) -> None:
+        self.position, self.is_restored, self.is_spent, self.just_finished = position, restored, False, False
+        self.restarts = 0
+        self.moves += 1
+
+
+def _count(value: Any) -> int:
+    if type(value) is not int or not 0 <= value < 2**63:
+        raise ValueError
+    return value

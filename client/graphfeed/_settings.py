@@ -1,0 +1,110 @@
+"""A dataset's options, checked as soon as they are given."""
+
+import numbers
+import operator
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from graphfeed_protos import graphfeed_pb2 as pb
+from graphfeed_protos.errors import UsageError, choices
+
+_CHOICES = {
+    "tail": ("exact", "pad", "drop"),
+    "format": ("auto", "dict", "pyg"),
+    "transport": ("auto", "shm", "grpc"),
+}
+
+
+def whole_number(name: str, value: Any, least: int, most: int = 2**63 - 1) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        number = None
+    if number is None or isinstance(value, bool) or not least <= number <= most:
+        bounds = f"of at least {least}" if most >= 2**63 - 1 else f"from {least} to {most}"
+        raise UsageError(f"{name} must be a whole number {bounds}; got {value!r}.")
+    return number
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """Limits on each batch's total nodes, edges and graphs, in place of a fixed batch size.
+
+    With `static`, every batch is padded to the same shapes with filler graphs, and gains `node_mask`
+    and `edge_mask`.
+    """
+
+    nodes: int | None = None
+    edges: int | None = None
+    graphs: int | None = None
+    static: bool = False
+
+    def __post_init__(self) -> None:
+        given = [name for name in ("nodes", "edges", "graphs") if getattr(self, name) is not None]
+        if not given:
+            raise UsageError("A Budget needs at least one of nodes, edges and graphs.")
+        for name in given:
+            object.__setattr__(self, name, whole_number(f"A Budget's {name}", getattr(self, name), 1))
+
+
+@dataclass
+class Settings:
+    batch_size: int | Budget
+    shuffle: bool
+    seed: int
+    tail: str
+    fields: Iterable[str] | None
+    format: str
+    transform: Callable[[Any], Any] | None
+    device: torch.device | str | int | None
+    rank: int | None
+    world_size: int | None
+    address: str | os.PathLike[str] | None
+    transport: str
+    timeout: float
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.batch_size, Budget):
+            self.batch_size = whole_number("batch_size", self.batch_size, 1)
+        self.seed = whole_number("seed", self.seed, -(2**63), 2**64 - 1)
+        for name, allowed in _CHOICES.items():
+            if (value := getattr(self, name)) not in allowed:
+                raise UsageError(f"There is no {name} {value!r}. {choices(str(value), allowed)}")
+        if self.fields is not None:
+            self.fields = (self.fields,) if isinstance(self.fields, str) else tuple(map(str, self.fields))
+            if not self.fields:
+                raise UsageError("fields is empty. Name the keys that you want, or pass None for all.")
+        if self.transform is not None and not callable(self.transform):
+            raise UsageError(f"transform must be a function from batch to batch; got {self.transform!r}.")
+        if self.world_size is not None:
+            self.world_size = whole_number("world_size", self.world_size, 1, 2**20)
+        if self.rank is not None:
+            self.rank = whole_number("rank", self.rank, 0, (self.world_size or 2**20) - 1)
+        if not isinstance(self.timeout, numbers.Real) or not self.timeout > 0:
+            raise UsageError(f"timeout must be a number of seconds above 0; got {self.timeout!r}.")
+        if self.device not in ("auto", None) and not isinstance(self.device, int):
+            try:
+                torch.device(self.device)
+            except (RuntimeError, TypeError):
+                raise UsageError(f'device must be "auto" or a torch device; got {self.device!r}.') from None
+
+    def request(self) -> pb.StreamRequest:
+        request = pb.StreamRequest(
+            shuffle=bool(self.shuffle),
+            seed=self.seed % 2**64,
+            tail=self.tail,
+            fields=self.fields,
+            format=self.format,
+        )
+        size = self.batch_size
+        if isinstance(size, Budget):
+            request.budget.CopyFrom(
+                pb.Budget(nodes=size.nodes, edges=size.edges, graphs=size.graphs, static=bool(size.static))
+            )
+        else:
+            request.batch_size = size
+        return request

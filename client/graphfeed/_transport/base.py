@@ -1,0 +1,40 @@
+"""What a transport offers. It raises UnavailableError for whatever another attempt might mend."""
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from graphfeed_protos import graphfeed_pb2 as pb
+from graphfeed_protos.mapping import Mapping
+from graphfeed_protos.patience import Patience
+
+from .._position import Position
+
+
+class RawBatch(NamedTuple):
+    buffer: np.ndarray  # a slot of the ring is held for as long as this, or a view of it, lives
+    layout: list[int]
+    ring: Mapping | None = None
+    must_copy: bool = False  # the ring is running low, so the user may not keep this slot
+
+
+class Stream(Protocol):
+    header: pb.StreamHeader
+
+    def take(self, position: Position, following: Position, timeout: float) -> RawBatch:
+        """The batch at `position`. The server is already at work on `following`."""
+
+    def close(self) -> None: ...
+
+    def disown(self) -> None:
+        """In a forked child: lets go without a word to the server, whose client is the parent."""
+
+    @property
+    def lends_memory(self) -> bool:
+        """Whether batches that were handed out are views of slots that the server may fill again."""
+
+
+class Transport(Protocol):
+    def call(self, method: str, request: Any, patience: Patience) -> Any: ...
+
+    def open(self, request: pb.StreamRequest, start: Position, patience: Patience) -> Stream: ...

@@ -1,0 +1,172 @@
+"""One dataset's way to its server: it waits for it, reconnects, and makes sure that the data is the same."""
+
+import os
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from torch.utils.data import get_worker_info
+
+from graphfeed_protos import PROTOCOL_VERSION
+from graphfeed_protos import graphfeed_pb2 as pb
+from graphfeed_protos.address import ADDRESS_VARIABLE, Address
+from graphfeed_protos.errors import DataChangedError, UnavailableError
+from graphfeed_protos.patience import Patience
+
+from .._info import difference
+from .._position import Position
+from .base import RawBatch, Stream, Transport
+from .shm import ShmTransport
+
+T = TypeVar("T")
+
+_links: "weakref.WeakSet[Link]" = weakref.WeakSet()
+_grpc_is_inherited = False
+
+
+class Link:
+    _stream: Stream | None
+    _request: pb.StreamRequest | None
+
+    def __init__(
+        self, name: str | None, address: str | os.PathLike[str] | None, transport: str, timeout: float
+    ) -> None:
+        self.name = name
+        # The default at this moment, so that a later launch() of other data does not move this dataset.
+        self.address = os.fspath(address) if address else os.environ.get(ADDRESS_VARIABLE)
+        self.known: pb.Description | None = None
+        self._transport, self._timeout = transport, timeout
+        self._reset()
+
+    def describe(self) -> pb.Description:
+        if self.known is None:
+            self.known = self._retry(self._describe_now)
+            self.name = self.known.dataset
+        return self.known
+
+    def call(self, method: str, request: Any) -> Any:
+        self._address_to_our_data(request)
+        return self._retry(lambda transport, patience: transport.call(method, request, patience))
+
+    def take(self, request: pb.StreamRequest, position: Position, following: Position) -> RawBatch:
+        """The stream stays open, and ahead, for as long as the same `request` object is passed."""
+        with self._lock:
+            stream, started = self._stream, time.monotonic()
+            if stream and request is self._request and not self._is_shared_with_child:
+                try:
+                    return stream.take(position, following, self._timeout)
+                except UnavailableError as error:
+                    self.close()
+                    if time.monotonic() - started >= self._timeout:
+                        raise UnavailableError(f"Gave up after {self._timeout:g} s. {error}") from None
+                except BaseException:  # such as Ctrl-C, in the middle of a frame
+                    self.close()
+                    raise
+
+            def reopen(transport: Transport, patience: Patience) -> RawBatch:
+                stream = self._open(transport, patience, request, position)
+                try:
+                    return stream.take(position, following, patience.remaining)
+                except BaseException:
+                    self.close()
+                    raise
+
+            return self._retry(reopen, started)
+
+    def open(self, request: pb.StreamRequest, position: Position) -> pb.StreamHeader:
+        with self._lock:
+            return self._retry(lambda transport, patience: self._open(transport, patience, request, position)).header
+
+    def close(self) -> None:
+        stream, self._stream, self._request = self._stream, None, None
+        if stream:
+            stream.close()
+
+    def __del__(self) -> None:
+        if not sys.is_finalizing():
+            self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        known = self.known and self.known.SerializeToString()
+        return {"arguments": (self.name, self.address, self._transport, self._timeout), "known": known}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Link.__init__(self, *state["arguments"])
+        self.known = state["known"] and pb.Description.FromString(state["known"])
+
+    def _reset(self) -> None:
+        self._stream = self._request = None
+        self._is_shared_with_child = False
+        self._lock = threading.Lock()
+        _links.add(self)
+
+    def _address_to_our_data(self, request: Any) -> None:
+        known = self.describe()
+        request.protocol_version, request.dataset, request.fingerprint = (
+            PROTOCOL_VERSION,
+            known.dataset,
+            known.fingerprint,
+        )
+
+    def _open(self, transport: Transport, patience: Patience, request: pb.StreamRequest, position: Position) -> Stream:
+        self.close()
+        self._address_to_our_data(request)
+        request.start.CopyFrom(position.message())
+        request.pid = os.getpid()
+        self._stream = transport.open(request, position, patience)
+        self._request, self._is_shared_with_child = request, False
+        return self._stream
+
+    def _describe_now(self, transport: Transport, patience: Patience) -> pb.Description:
+        return transport.call(
+            "Describe", pb.DescribeRequest(protocol_version=PROTOCOL_VERSION, dataset=self.name), patience
+        )
+
+    def _retry(self, attempt: Callable[[Transport, Patience], T], started: float | None = None) -> T:
+        patience = Patience(self._timeout, started)
+
+        def once() -> T:
+            transport = self._choose_transport()
+            try:
+                return attempt(transport, patience)
+            except DataChangedError:
+                assert self.known
+                how = difference(self.known, self._describe_now(transport, patience))
+                raise DataChangedError(
+                    f"The server came back with other data as {self.name}: {how}. "
+                    "Restart it with the same files and options, or make a new RemoteGraphDataset."
+                ) from None
+
+        return patience.retry(once)
+
+    def _choose_transport(self) -> Transport:
+        address = Address.resolve(self.address)
+        has_only_grpc = os.path.exists(address.path) and not os.path.exists(address.ring_path)
+        wants_grpc = self._transport == "grpc" or (self._transport == "auto" and has_only_grpc)
+        if not wants_grpc or _grpc_is_inherited or get_worker_info():
+            return ShmTransport(address)
+        from .over_grpc import GrpcTransport
+
+        return GrpcTransport(address)
+
+
+def _after_fork_in_parent() -> None:
+    # The child may go on reading batches that we drop. So their ring is never filled again.
+    for link in list(_links):
+        if link._stream and link._stream.lends_memory:
+            link._is_shared_with_child = True
+
+
+def _after_fork_in_child() -> None:
+    global _grpc_is_inherited
+    _grpc_is_inherited = "grpc" in sys.modules
+    for link in list(_links):
+        if link._stream:
+            link._stream.disown()
+        link._reset()
+
+
+os.register_at_fork(after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child)

@@ -1,0 +1,152 @@
+"""The client's side of the shared-memory ring.
+
+Each batch is made of views of one array over its slot. A weak reference to that array tells when the last
+view has died, and the slot is then released with the next request. Two slots always stay free of the
+user: once all others are kept, batches are copied out.
+"""
+
+import contextlib
+import os
+import weakref
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from graphfeed_protos import calls, frames
+from graphfeed_protos import graphfeed_pb2 as pb
+from graphfeed_protos.address import Address
+from graphfeed_protos.errors import GraphFeedError, error_from_wire
+from graphfeed_protos.mapping import Mapping
+from graphfeed_protos.patience import Patience
+
+from .._position import Position
+from .base import RawBatch
+
+_SPARE_SLOTS = 2
+
+
+class ShmTransport:
+    def __init__(self, address: Address) -> None:
+        self._address = address
+
+    def call(self, method: str, request: Any, patience: Patience) -> Any:
+        return calls.call(self._address, method, request, patience)
+
+    def open(self, request: pb.StreamRequest, start: Position, patience: Patience) -> "ShmStream":
+        connection, reply = calls.begin_call(self._address, "Stream", request, patience)
+        return ShmStream(self._address, connection, pb.StreamHeader.FromString(reply), start)
+
+
+class _Loan(weakref.ref[np.ndarray]):
+    __slots__ = ("slot",)
+    slot: int
+
+
+class _Ring:
+    def __init__(self, descriptor: int, number: int, slots: int, slot_bytes: int, group: int) -> None:
+        try:
+            self.mapping = Mapping(descriptor, slots * slot_bytes, writable=True)
+        finally:
+            os.close(descriptor)
+        self.number, self.group, self.most_kept = number, group, slots - _SPARE_SLOTS
+        # Memoryviews, because numpy would make a view of an array's slice refer to the whole array.
+        whole = self.mapping.array().data
+        self.slots = [whole[start : start + slot_bytes] for start in range(0, len(whole), slot_bytes)]
+        self.loans: dict[int, _Loan] = {}
+        self.ended: deque[_Loan] = deque()  # appended to by whichever thread drops the last view
+        self.releasable: list[int] = []
+
+
+class ShmStream:
+    def __init__(
+        self, address: Address, connection: frames.FrameSocket, header: pb.StreamHeader, start: Position
+    ) -> None:
+        self.header = header
+        self._address, self._connection = address, connection
+        self._next: Position | None = start
+        self._pass = 0
+        self._ring: _Ring | None = None
+        self._ready: deque[tuple[int, int, int, list[int]]] = deque()  # epoch, step, slot, layout
+
+    def take(self, position: Position, following: Position, timeout: float) -> RawBatch:
+        try:
+            if position != self._next:
+                self._seek(position, timeout)
+            if self._ring:
+                self._release(self._ring, timeout, self._ring.group)
+            while not self._ready:
+                self._receive(timeout)
+        except OSError as error:
+            raise calls.explain(self._address, error) from None
+        self._next = following
+        epoch, step, slot, layout = self._ready.popleft()
+        if epoch != position.epoch or step != position.step:
+            raise GraphFeedError(
+                f"The server sent step {step} of epoch {epoch} in place of {position}. Please report this."
+            )
+        ring = self._ring
+        assert ring
+        buffer = np.frombuffer(ring.slots[slot], np.uint8)
+        ring.loans[slot] = loan = _Loan(buffer, ring.ended.append)
+        loan.slot = slot
+        return RawBatch(buffer, layout, ring.mapping, len(ring.loans) > ring.most_kept)
+
+    @property
+    def lends_memory(self) -> bool:
+        return bool(self._ring and any(loan() is not None for loan in list(self._ring.loans.values())))
+
+    def close(self) -> None:
+        self._ring = None
+        with contextlib.suppress(OSError):
+            self._connection.close()
+
+    disown = close
+
+    def _seek(self, position: Position, timeout: float) -> None:
+        if self._ring:
+            self._ring.releasable += [slot for _, _, slot, _ in self._ready]
+        self._ready.clear()
+        self._pass += 1
+        self._send([frames.SEEK, self._pass, position.message().SerializeToString()], timeout)
+
+    def _release(self, ring: _Ring, timeout: float, least: int) -> None:
+        """A few at a time, to wake the server less often."""
+        while ring.ended:
+            slot = ring.ended.popleft().slot
+            del ring.loans[slot]
+            ring.releasable.append(slot)
+        if len(ring.releasable) >= least:
+            self._send([frames.RELEASE, ring.number, ring.releasable], timeout)
+            ring.releasable = []
+
+    def _send(self, frame: list[Any], timeout: float) -> None:
+        try:
+            self._connection.send(frame, timeout)
+        except ConnectionError:
+            while True:  # a server that refuses says why before it hangs up
+                if (last := self._connection.receive(timeout))[0] == frames.ERROR:
+                    raise error_from_wire(*last[1:]) from None
+
+    def _receive(self, timeout: float) -> None:
+        connection, ring = self._connection, self._ring
+        frame = connection.poll()
+        if frame is None:
+            if ring and len(ring.loans) + len(ring.releasable) >= len(ring.slots):
+                self._release(ring, timeout, 1)  # the server has no slot to fill
+            frame = connection.receive(timeout)
+        if frame[0] == frames.BATCHES and ring:
+            _, number, epoch, first, slots, layouts = frame
+            if number == self._pass:
+                self._ready.extend(zip([epoch] * len(slots), range(first, first + len(slots)), slots, layouts))
+            else:
+                ring.releasable += slots
+                self._release(ring, timeout, 1)
+        elif frame[0] == frames.RING:
+            if not connection.descriptors:
+                raise GraphFeedError(
+                    "This process has no file descriptor left for the server's ring. Raise `ulimit -n`."
+                )
+            self._ring = _Ring(connection.descriptors.popleft(), *frame[1:])
+        elif frame[0] == frames.ERROR:
+            raise error_from_wire(*frame[1:])

@@ -1,0 +1,31 @@
+"""flock on files that their last holder deletes. The kernel lets go of a lock however its process ends."""
+
+import fcntl
+import os
+
+
+def try_lock(path: str, kind: int) -> int | None:
+    """A descriptor that holds the lock, or None if someone else's is in the way."""
+    while True:
+        descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_CLOEXEC, 0o644)
+        if not relock(descriptor, kind):
+            os.close(descriptor)
+            return None
+        if is_current(descriptor, path):
+            return descriptor
+        os.close(descriptor)
+
+
+def relock(descriptor: int, kind: int) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def is_current(descriptor: int, path: str) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), os.stat(path))
+    except FileNotFoundError:
+        return False

@@ -1,0 +1,1 @@
+"""Rows of a store in, one batch's bytes out."""

@@ -1,0 +1,136 @@
+"""What a batch holds: the store's tree with the keys that it gains, cut down to `fields`, as JSON and a program."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from graphfeed_protos.errors import UsageError, choices
+
+from ..store.reserved import lengths_key, marked_groups
+from ..store.schema import ONE, Field, Group, Ref, child_name
+from .program import Program
+
+Node = dict[str, Any]
+
+
+class Recipe:
+    def __init__(self, program: Program, fields: Sequence[str], batch_format: str) -> None:
+        self._program, self._store = program, program.store
+        self._fields, self._format = list(fields), batch_format
+        self._known: list[str] = []
+        self._included: set[str] = set()
+        self._marked = marked_groups(self._store)
+        if batch_format == "pyg" and not any(group.is_graph and group.is_mapping for group in self._store.groups):
+            raise UsageError(f'{self._store.name} holds no graphs, so format="pyg" cannot apply. Use format="auto".')
+        root = self._store.root
+        self.tree = self._group(root, False) if isinstance(root, Group) else self._field(root, False)
+        if isinstance(root, Field):
+            self._known.append(root.name)
+        for name in self._fields:
+            if name not in self._known:
+                raise UsageError(f"{self._store.name} has no field {name}. {choices(name, self._known)}")
+
+    @property
+    def marks_filler(self) -> bool:
+        return any(name.rpartition(".")[2] == "sample_mask" for name in self._included)
+
+    @property
+    def unmarked_padding(self) -> list[str]:
+        """Padded fields whose lengths have no mapping to go in, and whose padding looks like data."""
+        root = self._store.root
+        if isinstance(root, Group) and root.is_mapping:
+            return []
+        padded = [field for field in self._store.fields if field.join == "pad" and not field.fill]
+        return [field.name for field in padded if field is root or field.name in self._included]
+
+    def _group(self, group: Group, within_pyg: bool, parent: Group | None = None) -> Node:
+        is_store = bool(parent and parent.kind == "hetero" and group.kind == "data")
+        is_pyg = group.kind in ("data", "hetero") if self._format == "auto" else self._format == "pyg"
+        is_pyg = (
+            is_pyg and group.is_mapping and (group.is_graph or group.kind == "data") and (is_store or not within_pyg)
+        )
+        makers: dict[Any, Callable[[], Node]] = {}
+        gained = self._gained(group)
+        if "sample_index" in gained:  # first, because Lightning takes the batch size from the first tensor
+            makers["sample_index"] = gained.pop("sample_index")
+        for key, child in group.children.items():
+            if isinstance(child, Field):
+                makers[key] = partial(self._field, child, is_pyg or within_pyg)
+            else:
+                makers[key] = partial(self._group, child, is_pyg or within_pyg, group)
+
+        children = []
+        for key, make in (makers | gained).items():
+            name = child_name(group.name, key)
+            self._known.append(name)
+            is_group = isinstance(group.children.get(key), Group)
+            if self._is_wanted(name, is_group) or (is_pyg and key in ("batch", "ptr")):
+                self._included.add(name)
+                children.append([key, make()])
+        kind = (
+            group.kind if not group.is_mapping or (is_pyg and group.kind == "hetero") else "data" if is_pyg else "dict"
+        )
+        node: Node = {"kind": kind, "children": children}
+        if group.names and len(children) == len(group.children):
+            node["names"] = group.names
+        if is_pyg and group.nodes and "num_nodes" in group.children:
+            node["nodes"] = self._program.slices(group.nodes)
+        return node
+
+    def _is_wanted(self, name: str, is_group: bool) -> bool:
+        return not self._fields or any(
+            f"{name}.".startswith(f"{wanted}.") or (is_group and wanted.startswith(f"{name}."))
+            for wanted in self._fields
+        )
+
+    def _gained(self, group: Group) -> dict[str, Callable[[], Node]]:
+        program = self._program
+        arrays: dict[str, Callable[[], int]] = {}
+        if group.nodes and group.is_mapping:
+            for prefix, nodes in [
+                ("", group.nodes),
+                *((f"{name}_", ref) for name, ref in group.node_sets.items()),
+            ]:
+                arrays[f"{prefix}batch"] = partial(program.batch, nodes)
+                arrays[f"{prefix}ptr"] = partial(program.ptr, nodes)
+        if program.static and group.is_mapping:
+            for key, lengths in (("node_mask", group.nodes), ("edge_mask", next(iter(group.edges), None))):
+                if lengths and key in group.children:
+                    name = child_name(group.name, key)
+                    raise UsageError(
+                        f"{self._store.name}, field {name}: a static Budget gives each batch a {key} of its own. "
+                        f"Serve it with --rename {name}=own_{key}."
+                    )
+                if lengths:
+                    arrays[key] = partial(program.mask, lengths)
+        if group is self._store.root and group.is_mapping:
+            for field in self._store.fields:
+                if field.join == "pad":
+                    varying = [dim for dim, size in zip(field.dims, field.shape) if size is None]
+                    arrays[lengths_key(field)] = partial(program.numbers, varying, 0)
+        is_marked = any(group is marked for marked in self._marked)
+        if is_marked:
+            arrays["sample_index"] = partial(program.numbers, [self._store.positions], -1)
+            arrays["sample_mask"] = partial(program.mask, Ref(ONE))
+        gained: dict[str, Callable[[], Node]] = {key: partial(_array, add) for key, add in arrays.items()}
+        return gained | {"batch_size": lambda: {"kind": "count"}} if is_marked else gained
+
+    def _field(self, field: Field, within_pyg: bool) -> Node:
+        program = self._program
+        node: Node = {"kind": "array", "array": program.field(field)}
+        if field.sparse and program.static:
+            raise UsageError(f"{field.name} is sparse, so a static Budget cannot pad it. Leave it out of fields=.")
+        if field.sparse:
+            node |= {"kind": "sparse", "layout": field.sparse[0], "rule": field.sparse[1]}
+        elif field.join == "list":
+            node |= {"kind": "values", "static": bool(program.static)}
+        if within_pyg:  # what Batch.to_data_list needs
+            is_joined = field.join in ("concat", "index")
+            node["slices"] = program.slices(field.dims[field.axis] if is_joined else Ref(ONE))
+            node["increments"] = [program.slices(nodes) for nodes in dict.fromkeys(field.nodes)]
+            node["axis"] = field.axis if is_joined or not field.shape else None
+        return node
+
+
+def _array(add: Callable[[], int]) -> Node:
+    return {"kind": "array", "array": add()}

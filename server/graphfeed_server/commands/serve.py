@@ -1,0 +1,123 @@
+"""`serve`: takes the address first, so that clients can watch the load, and gives it back whatever happens."""
+
+import contextlib
+import logging
+import os
+import resource
+import signal
+import sys
+import threading
+import time
+import traceback
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from graphfeed_protos import lease
+from graphfeed_protos.address import Address
+from graphfeed_protos.errors import GraphFeedError
+from graphfeed_protos.loading import LoadRequest
+
+from ..progress import Progress
+from ..service import sockets
+from ..service.core import Core, log
+from ..service.grpc_server import GrpcServer
+from ..service.ring_server import serve_ring_socket
+from ..service.streams import Limits
+from ..store.load import Loader
+from .inspect import summary
+from .loading import showing
+
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_LAST_WORDS_SECONDS = 0.5  # for waiting clients to hear why the load failed
+
+
+class _Stop(BaseException):
+    pass
+
+
+@dataclass
+class Serving:
+    request: LoadRequest
+    address: Address
+    limits: Limits
+    socket_mode: int
+    metrics: str | None
+    lease_stem: str | None
+    _abandoned: threading.Event = field(default_factory=threading.Event)
+
+    def run(self) -> NoReturn:
+        handler = logging.StreamHandler()
+        handler.setFormatter(logging.Formatter("%(asctime)s graphfeed: %(message)s", "%Y-%m-%d %H:%M:%S"))
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)
+        log.propagate = False
+        _raise_descriptor_limit()
+        code = 1
+        try:
+            for number in _STOP_SIGNALS:
+                if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:
+                    signal.signal(number, _stop)
+            with sockets.own_address(self.address):
+                self._serve()
+        except _Stop:
+            log.info("stopped")
+            code = 0
+        except GraphFeedError as error:
+            print(error, file=sys.stderr)
+        except BaseException:
+            traceback.print_exc()
+        if self.lease_stem and self._abandoned.is_set():
+            lease.remove_files(self.lease_stem)
+        with contextlib.suppress(OSError):
+            sys.stdout.flush()
+            sys.stderr.flush()
+        # A normal exit would free the store under threads that are still collating from it.
+        os._exit(code)
+
+    def _serve(self) -> NoReturn:
+        progress = Progress()
+        core = Core(self.limits, progress)
+        if self.metrics:
+            from ..service.metrics import serve_metrics
+
+            serve_metrics(core, self.metrics)
+        with sockets.socket_mode(self.socket_mode):
+            listener = sockets.listen(self.address.ring_path)
+            grpc_server = GrpcServer(core, self.address)
+        threading.Thread(target=serve_ring_socket, args=(core, listener), daemon=True, name="graphfeed-accept").start()
+        if self.lease_stem:
+            threading.Thread(target=self._leave_with_last_user, args=(self.lease_stem,), daemon=True).start()
+        started = time.monotonic()
+        try:
+            with showing(progress):
+                stores = Loader(self.request, progress).load()
+            for store in stores:
+                log.info("\n".join(summary(store)))
+            core.warm_up(stores[0])
+            log.info("ready at %s after %.1f s", self.address, time.monotonic() - started)
+            grpc_server.report_ready()
+            core.serve(stores)
+        except GraphFeedError as error:
+            core.failure = str(error)
+            if not self.lease_stem:  # a leased server stays until each of its users has read the reason
+                time.sleep(_LAST_WORDS_SECONDS if core.is_awaited else 0)
+                raise
+        while True:
+            time.sleep(0.5)  # not for ever: a signal that reaches another thread does not wake this one
+
+    def _leave_with_last_user(self, stem: str) -> None:
+        lease.wait_for_last_user(stem)
+        self._abandoned.set()
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+
+
+def _stop(_number: int, _frame: Any) -> NoReturn:
+    for number in _STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    raise _Stop
+
+
+def _raise_descriptor_limit() -> None:
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

@@ -1,0 +1,157 @@
+"""An order, cut into steps whose batches stay within limits and give the ranks equal work."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..native import compiled
+from .steps import Share
+
+
+@dataclass
+class Limits:
+    sizes: np.ndarray  # [samples, limits]; no sample is over a limit by itself
+    limits: np.ndarray
+    balanced: int  # how many of the first limits measure work
+
+
+@dataclass
+class Cut:
+    ends: np.ndarray  # of each step, in the order
+    owners: np.ndarray  # the rank of each place in the order
+
+
+def fewest_steps(order: np.ndarray, limits: Limits, world_size: int) -> int:
+    """With each step as full as we can make it."""
+    found = _try(order, limits, world_size, 0, even=False)
+    assert found
+    return len(found.ends)
+
+
+def cut(order: np.ndarray, limits: Limits, world_size: int, steps: int) -> Cut | None:
+    """Into exactly so many steps, of equal load if that fits. At most ceil(len(order) / world_size)."""
+    return _try(order, limits, world_size, steps, even=True) or _try(order, limits, world_size, steps, even=False)
+
+
+def cut_from(order: np.ndarray, limits: Limits, world_size: int, steps: int) -> Cut:
+    """Into so many steps, or a few more. One sample for each rank always fits."""
+    while not (found := cut(order, limits, world_size, steps)):
+        steps = min(steps + max(1, steps // 100), -(-len(order) // world_size))
+    return found
+
+
+def share_of(order: np.ndarray, found: Cut, rank: int) -> Share:
+    places = np.flatnonzero(found.owners == rank)
+    samples, bounds = order[places], np.append(0, np.searchsorted(places, found.ends))
+    real = np.diff(bounds)
+    if not real[-1]:  # fewer samples were left than ranks
+        samples, bounds[-1] = np.append(samples, order[rank % len(order)]), bounds[-1] + 1
+    return Share(samples, bounds, real)
+
+
+def rarely_reached(sizes: np.ndarray, limits: Limits) -> int:
+    """A limit on `sizes` that a batch within `limits` seldom reaches: its mean, and four standard deviations."""
+    shares = (limits.sizes / limits.limits).max(1)
+    batches = math.fsum(shares)
+    per_batch = int(sizes.sum()) / max(batches, 1e-9)
+    deviation = math.sqrt(math.fsum((sizes - per_batch * shares) ** 2) / max(batches, 1e-9))
+    return max(math.ceil(min(per_batch + 4 * deviation, int(sizes.sum()))), int(sizes.max()), 1)
+
+
+def _try(order: np.ndarray, limits: Limits, world_size: int, steps: int, *, even: bool) -> Cut | None:
+    ends, owners = np.empty(steps or -(-len(order) // world_size), np.int64), np.empty(len(order), np.int32)
+    sizes = np.take(limits.sizes, order, axis=0)
+    used = _cut(sizes, limits.limits, limits.balanced, world_size, steps, even, ends, owners)
+    return Cut(ends[:used], owners) if used else None
+
+
+@compiled
+def _cut(
+    sizes: np.ndarray,
+    limits: np.ndarray,
+    balanced: int,
+    ranks: int,
+    steps: int,
+    even: bool,
+    ends: np.ndarray,
+    owners: np.ndarray,
+) -> int:
+    """Returns the steps used, or 0 if they were too few. With `steps` 0, it takes as many as it needs."""
+    count, dims = sizes.shape
+    remaining, taken = np.zeros(dims, np.int64), np.zeros(dims, np.int64)
+    for at in range(count):
+        for dim in range(dims):
+            remaining[dim] += sizes[at, dim]
+    start, step = 0, 0
+    while start < count:
+        if steps and step == steps:
+            return 0
+        least = min(start + ranks, count)
+        most = max(least, count - ranks * (steps - step - 1)) if steps else count  # later steps need one per rank
+        tightest = 0
+        for dim in range(dims):
+            taken[dim] = 0
+            if remaining[dim] / limits[dim] > remaining[tightest] / limits[tightest]:
+                tightest = dim
+        target = remaining[tightest] / (steps - step) if even and step < steps - 1 else np.inf
+
+        end = start
+        while end < least or (end < most and taken[tightest] < target):
+            fits = True
+            for dim in range(dims):
+                taken[dim] += sizes[end, dim]
+                fits &= taken[dim] <= ranks * limits[dim]
+            if not fits:
+                break
+            end += 1
+        end = start + _deal_most(sizes[start:end], limits, balanced, ranks, owners[start:end])
+        for at in range(start, end):
+            for dim in range(dims):
+                remaining[dim] -= sizes[at, dim]
+        ends[step] = start = end
+        step += 1
+    return step if step == steps or not steps else 0
+
+
+@compiled
+def _deal_most(sizes: np.ndarray, limits: np.ndarray, balanced: int, ranks: int, owners: np.ndarray) -> int:
+    """Deals as long a prefix as fits, the largest sample first, each to the rank that has the least work."""
+    count, dims = sizes.shape
+    weights = np.zeros(count)
+    for at in range(count):
+        for dim in range(balanced):
+            weights[at] -= sizes[at, dim] / limits[dim]
+    by_weight = np.argsort(weights, kind="mergesort")
+    loads, scaled = np.empty((ranks, dims), np.int64), np.empty(balanced)
+    retreat = 1
+    while True:
+        loads[:] = 0
+        dealt = 0
+        for at in by_weight:
+            if at >= count:
+                continue
+            best = dealt
+            if dealt >= ranks:
+                for dim in range(balanced):
+                    scaled[dim] = (sizes[at, dim] + 1e-3) / limits[dim] / limits[dim]
+                best, least = -1, np.inf
+                for rank in range(ranks):
+                    work = 0.0
+                    for dim in range(balanced):
+                        work += loads[rank, dim] * scaled[dim]
+                    if work < least:
+                        fits = True
+                        for dim in range(dims):
+                            fits &= loads[rank, dim] + sizes[at, dim] <= limits[dim]
+                        if fits:
+                            best, least = rank, work
+                if best < 0:
+                    break
+            for dim in range(dims):
+                loads[best, dim] += sizes[at, dim]
+            owners[at] = best
+            dealt += 1
+        if dealt == count:
+            return count
+        count, retreat = max(ranks, count - retreat), min(2 * retreat, 1 + count // 32)

@@ -1,0 +1,1 @@
+"""Answers clients. `core.py` holds what both transports share."""

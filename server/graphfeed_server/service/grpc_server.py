@@ -1,0 +1,127 @@
+"""The gRPC service, with standard health and reflection.
+
+It runs on grpc.aio, where streams that wait for their trainers hold no thread and cannot starve the health check.
+"""
+
+import asyncio
+import os
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import grpc
+import numpy as np
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from graphfeed_protos import graphfeed_pb2 as pb
+from graphfeed_protos.address import Address
+from graphfeed_protos.methods import LAYOUT_BYTES, SERVICE, UNARY_METHODS, WORK_METADATA
+
+from ..native import address_of
+from . import background
+from .core import Core, as_refusal
+from .feed import Feed
+
+_PART_BYTES = 1 << 20
+_HEARTBEAT = pb.StreamReply().SerializeToString()
+
+
+class GrpcServer:
+    def __init__(self, core: Core, address: Address) -> None:
+        self._core = core
+        self._pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 32), "graphfeed-grpc")
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, daemon=True, name="graphfeed-grpc").start()
+        self._run(self._start(address))
+
+    def report_ready(self) -> None:
+        self._run(self._set_health(health_pb2.HealthCheckResponse.SERVING))
+
+    def _run(self, work: Any) -> None:
+        asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    async def _start(self, address: Address) -> None:
+        self._server = grpc.aio.server(
+            options=[
+                ("grpc.max_receive_message_length", min(self._core.streams.limits.request_bytes, 2**31 - 1)),
+                ("grpc.http2.max_ping_strikes", 0),  # clients may ping as often as they like
+            ]
+        )
+        handlers = {
+            name: grpc.unary_unary_rpc_method_handler(
+                self._unary(name), method.request.FromString, method.reply.SerializeToString
+            )
+            for name, method in UNARY_METHODS.items()
+        }
+        handlers["Stream"] = grpc.unary_stream_rpc_method_handler(self._stream, pb.StreamRequest.FromString)
+        self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
+        self._health = health.aio.HealthServicer()
+        await self._set_health(health_pb2.HealthCheckResponse.NOT_SERVING)
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        reflection.enable_server_reflection([SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server)
+        self._server.add_insecure_port(address.grpc_target)
+        await self._server.start()
+
+    async def _set_health(self, status: Any) -> None:
+        for service in ("", SERVICE):
+            await self._health.set(service, status)
+
+    def _unary(self, method: str) -> Callable[[Any, Any], Awaitable[Any]]:
+        async def handle(request: Any, context: Any) -> Any:
+            try:
+                return await asyncio.wrap_future(background.start(lambda: self._core.answer(method, request)))
+            except Exception as error:
+                await _abort(context, error)
+
+        return handle
+
+    async def _stream(self, request: pb.StreamRequest, context: Any) -> None:
+        async def slowly(future: "Future[Any]") -> Any:
+            waiting = asyncio.wrap_future(future)
+            while not (await asyncio.wait([waiting], timeout=background.HEARTBEAT_SECONDS))[0]:
+                await context.write(_HEARTBEAT)
+            return waiting.result()
+
+        core = self._core
+        try:
+            store = core.store_for(request)
+            with core.streams.open(store.name, "grpc", request) as stream:
+                feed = await slowly(background.start(lambda: core.feed(store, request)))
+                await context.write(pb.StreamReply(header=feed.header).SerializeToString())
+                slot = np.empty(0, np.uint8)
+                while True:
+                    while planning := feed.plan_ready():
+                        await slowly(planning)
+                    epoch, step = feed.epoch, feed.step
+                    layout = await self._loop.run_in_executor(self._pool, _collate, feed, slot)
+                    if not layout:
+                        room = feed.room_needed() * 5 // 4 + 1
+                        core.streams.reserve(stream, room)
+                        slot = np.zeros(room, np.uint8)
+                        continue
+                    for start in range(0, max(layout[LAYOUT_BYTES], 1), _PART_BYTES):
+                        data = slot[start : min(start + _PART_BYTES, layout[LAYOUT_BYTES])].tobytes()
+                        part = pb.BatchPart(epoch=epoch, step=step, layout=() if start else layout)
+                        message = pb.StreamReply(part=part)
+                        message.part.data = data
+                        stream.begin_wait()
+                        await context.write(message.SerializeToString())
+                        stream.end_wait()
+                    stream.sent(epoch, step + 1, 1, layout[LAYOUT_BYTES])
+        except (grpc.aio.BaseError, grpc.aio.InternalError, asyncio.InvalidStateError):
+            pass  # the client has gone
+        except Exception as error:
+            await _abort(context, error)
+
+
+def _collate(feed: Feed, slot: np.ndarray) -> list[int]:
+    """Holds `slot` while the kernel writes to it, even if the stream is cancelled meanwhile."""
+    return next(iter(feed.write([address_of(slot)], len(slot))), [])
+
+
+async def _abort(context: Any, error: Exception) -> None:
+    refusal = as_refusal(error)
+    work = [(WORK_METADATA, str(getattr(refusal, "work", 0)))]
+    await context.abort(grpc.StatusCode[refusal.code], str(refusal)[:2000], work)

@@ -1,0 +1,25 @@
+"""Notices when the ranks of one job disagree, for ranks that have no process group to compare through."""
+
+import threading
+from collections import OrderedDict
+
+from graphfeed_protos import graphfeed_pb2 as pb
+from graphfeed_protos.settings import disagreement, shared_settings
+
+_REMEMBERED = 1024
+
+
+class Jobs:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._latest: OrderedDict[tuple[str, str], tuple[int, dict[str, str]]] = OrderedDict()
+
+    def compare(self, dataset: str, request: pb.StreamRequest) -> list[str]:
+        if not request.job:
+            return []
+        own = shared_settings(request)
+        with self._lock:
+            rank, theirs = self._latest.setdefault((request.job[:256], dataset), (request.rank, own))
+            if len(self._latest) > _REMEMBERED:
+                self._latest.popitem(last=False)
+        return disagreement(request.rank, own, rank, theirs) if rank != request.rank else []

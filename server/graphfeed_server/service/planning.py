@@ -1,0 +1,162 @@
+"""Checks a stream request against its store, and makes its planner."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphfeed_protos import graphfeed_pb2 as pb
+from graphfeed_protos.errors import LimitError, UsageError, choices
+
+from .. import memory
+from ..collate.program import StaticShape
+from ..plan import budget
+from ..plan.planner import BudgetPlanner, FixedPlanner, Legs, Sampling
+from ..plan.steps import TAILS, Share
+from ..store.schema import FIRST_STORED, Store
+
+MAX_WORLD_SIZE = 2**20
+_MAX_BUDGET = 2**40
+_MAX_STATIC_GRAPHS = 2**22
+_PLAN_BYTES_PER_SAMPLE = 40
+
+
+@dataclass
+class StreamPlan:
+    planner: FixedPlanner | BudgetPlanner
+    rank: int
+    rows: np.ndarray | None  # of the subset, in the store
+    static: StaticShape | None = None
+
+    def share(self, epoch: int, earlier: Legs) -> Share:
+        if any(not 0 < world_size <= MAX_WORLD_SIZE for world_size, _ in earlier):
+            raise UsageError("The position names a world size that is not valid. Load an unchanged state_dict.")
+        try:
+            share = self.planner.share(self.rank, epoch, earlier)
+        except IndexError as error:
+            raise UsageError(f"The position is past the epoch's end: {error}. Load an unchanged state_dict.") from None
+        if self.rows is not None:
+            share.samples = self.rows[share.samples]
+        return share
+
+
+def plan_stream(store: Store, request: pb.StreamRequest) -> StreamPlan:
+    world_size, tail = request.world_size or 1, request.tail or "exact"
+    if not request.rank < world_size <= MAX_WORLD_SIZE:
+        raise UsageError(
+            f"rank must be below world_size, at most {MAX_WORLD_SIZE:,}; got {request.rank} of {world_size}."
+        )
+    if tail not in TAILS:
+        raise UsageError(f"There is no tail {tail!r}. {choices(tail, TAILS)}")
+    rows = _rows(store, request.subset)
+    sampling = _sampling(len(store) if rows is None else len(rows), request)
+    if request.HasField("budget"):
+        if tail == "pad":
+            raise UsageError('tail="pad" gives every rank as many graphs, which a Budget cannot. Use tail="exact".')
+        limits, static = _limits(store, rows, sampling, request.budget)
+        return StreamPlan(BudgetPlanner(sampling, limits, world_size), request.rank, rows, static)
+    if not request.batch_size:
+        raise UsageError("batch_size must be at least 1; got 0.")
+    planner = FixedPlanner(sampling, request.batch_size, tail, world_size)
+    if not planner.steps_per_epoch:
+        raise UsageError(
+            f'tail="drop" leaves no step: {store.name} has {sampling.length:,} samples here, and a step takes '
+            f'{request.batch_size:,} on each of {world_size} ranks. Use a smaller batch_size, or tail="exact".'
+        )
+    return StreamPlan(planner, request.rank, rows)
+
+
+def _numbers(data: bytes, dtype: str, name: str) -> np.ndarray:
+    if len(data) % 8:
+        raise UsageError(f"{name} must hold numbers of 8 bytes; got {len(data)} bytes.")
+    return np.frombuffer(data, dtype)
+
+
+def _rows(store: Store, subset: bytes) -> np.ndarray | None:
+    if not subset:
+        return None
+    indices = _numbers(subset, "<i8", "subset")
+    row_of = np.full(store.source_samples + 1, -1, np.int64)
+    row_of[store.values(store.positions)] = np.arange(len(store))
+    rows = row_of[np.clip(indices, -1, store.source_samples)]
+    if rows.min() < 0:
+        raise UsageError(f"{store.name} has no sample with sample_index {indices[rows.argmin()]}.")
+    return rows.astype(np.uint32)
+
+
+def _sampling(count: int, request: pb.StreamRequest) -> Sampling:
+    sampling = Sampling(count, request.shuffle, request.seed)
+    if data := request.weights:
+        weights = _numbers(data, "<f8", "weights")
+        if len(weights) != count or not (np.isfinite(weights).all() and weights.min() >= 0 and weights.max() > 0):
+            raise UsageError(f"weights must be {count:,} finite numbers, none negative and not all 0.")
+        sampling.cumulative_weights, sampling.draws = (
+            np.cumsum(weights / weights.max()),
+            request.draws or count,
+        )
+    if sampling.length >= 2**32 or sampling.length * _PLAN_BYTES_PER_SAMPLE > max(memory.available()[0], 64 << 20):
+        raise LimitError(
+            f"An epoch of {sampling.length:,} samples is too long to plan in the server's memory. Use fewer."
+        )
+    return sampling
+
+
+def _limits(
+    store: Store, rows: np.ndarray | None, sampling: Sampling, given: pb.Budget
+) -> tuple[budget.Limits, StaticShape | None]:
+    chosen = slice(None) if rows is None else rows
+    counts = {"nodes": store.node_counts, "edges": store.edge_counts}
+    wanted = {"nodes": given.nodes, "edges": given.edges, "graphs": given.graphs}
+    if not 0 < max(wanted.values()) <= _MAX_BUDGET:
+        raise UsageError(f"A Budget needs nodes, edges or graphs, each from 1 to {_MAX_BUDGET:,}.")
+    # A static batch keeps room for one filler graph, with a node for the filler edges to point at.
+    spare = {"nodes": given.static * len(store.node_counts), "edges": 0, "graphs": int(given.static)}
+    drawn = sampling.cumulative_weights is None or np.diff(sampling.cumulative_weights, prepend=0) > 0
+
+    sizes, limits = [], []
+    for name, limit in wanted.items():
+        if limit and not counts.get(name, True):
+            raise UsageError(f"{store.name} has no {name}, so a Budget cannot limit them. Use a plain batch_size.")
+        if limit:
+            sizes.append(
+                (store.total(counts[name])[chosen] if name in counts else np.ones(sampling.count, np.int64)) * drawn
+            )
+            limits.append(max(limit - spare[name], 1))
+            if (largest := int(sizes[-1].max())) > limit - spare[name]:
+                index = store.values(store.positions)[chosen][sizes[-1].argmax()]
+                raise UsageError(
+                    f"{store.name}, sample {index}: has {largest:,} {name}, and the Budget allows {limit:,}"
+                    f"{', of which a static batch keeps one for filler' if spare[name] else ''}. "
+                    f"Raise {name} to at least {largest + spare[name]:,}, or leave such graphs out with subset()."
+                )
+    found = budget.Limits(np.column_stack(sizes), np.array(limits, np.int64), bool(given.nodes) + bool(given.edges))
+    static = None
+    if given.static:
+        static = _static_shape(store, chosen, given, found)
+    if not found.balanced:  # equal work still means equal nodes
+        nodes = store.total(store.node_counts)[chosen] if store.node_counts else sizes[0]
+        found = budget.Limits(np.column_stack([nodes, found.sizes]), np.append(_MAX_BUDGET, found.limits), 1)
+    return found, static
+
+
+def _static_shape(store: Store, chosen: np.ndarray | slice, given: pb.Budget, limits: budget.Limits) -> StaticShape:
+    """Every varying length needs a fixed total. Where the Budget gives none, we add one to `limits`."""
+    known = budget.Limits(limits.sizes, limits.limits, limits.balanced)
+
+    def add_limit(sizes: np.ndarray) -> int:
+        limit = budget.rarely_reached(sizes, known)
+        limits.sizes, limits.limits = np.column_stack([limits.sizes, sizes]), np.append(limits.limits, limit)
+        return limit
+
+    lengths = [field.dims[field.axis] for field in store.fields if field.join in ("concat", "index")]
+    capacities = {}
+    for ref in dict.fromkeys([*store.node_counts, *lengths]):
+        if given.nodes and store.node_counts == [ref]:
+            capacities[ref.column] = given.nodes
+        elif given.edges and store.edge_counts == [ref]:
+            capacities[ref.column] = given.edges
+        elif ref.column >= FIRST_STORED:
+            capacities[ref.column] = add_limit(store.values(ref)[chosen]) + (ref in store.node_counts)
+    graphs = given.graphs or add_limit(np.ones(len(known.sizes), np.int64)) + 1
+    if graphs > _MAX_STATIC_GRAPHS:
+        raise UsageError(f"A static batch holds at most {_MAX_STATIC_GRAPHS:,} graphs. Set a lower Budget(graphs=...).")
+    return StaticShape(graphs, capacities)

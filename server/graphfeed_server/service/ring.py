@@ -1,0 +1,110 @@
+"""One stream over shared memory.
+
+The ring is a sealed memfd of equal slots, and each slot holds one batch. The server fills free slots and says
+so in a frame. From then on a slot is the client's, which reads it in place, until the client releases it.
+With no free slot, this stream's thread waits, and no one else does. A batch that does not fit gets a new,
+larger ring; the old one lives on in the client for as long as its batches do. frames.py lists the frames.
+"""
+
+import ctypes
+import fcntl
+import mmap
+import os
+from typing import Any
+
+from graphfeed_protos import frames
+from graphfeed_protos import graphfeed_pb2 as pb
+from graphfeed_protos.mapping import Mapping
+from graphfeed_protos.methods import LAYOUT_BYTES
+
+from ..collate.collator import MOST_AT_ONCE
+from . import background
+from .feed import Feed
+from .streams import Stream, Streams
+
+_FEWEST_SLOTS = 6  # the trainer's last two batches, two on their way to a GPU, and two ahead
+_RING_BYTES = 8 << 20  # small batches get more slots, as long as these stay in the cache
+_CLOEXEC_AND_SEALING = 3
+_ADD_SEALS, _NO_SEALS_SHRINKING_OR_GROWING = 1033, 7
+
+
+class RingStream:
+    def __init__(self, connection: frames.FrameSocket, feed: Feed, stream: Stream, streams: Streams) -> None:
+        self._connection, self._feed, self._stream, self._streams = connection, feed, stream, streams
+        self._ring = self._pass = self._slot_bytes = self._group = 0
+        self._mapping: Mapping | None = None
+        self._addresses: list[int] = []
+        self._free: list[int] = []
+        self._lent: set[int] = set()
+
+    def run(self) -> None:
+        """Ends only by raising, usually the OSError of a client that has gone."""
+        connection, feed = self._connection, self._feed
+        while True:
+            if self._ring and not self._free:
+                self._stream.begin_wait()
+                self._handle(connection.receive(None))
+                self._stream.end_wait()
+                continue
+            while frame := connection.poll():
+                self._handle(frame)
+            while planning := feed.plan_ready():
+                background.wait(planning, lambda: connection.send([frames.HEARTBEAT], None))
+            self._send_batches()
+
+    def _send_batches(self) -> None:
+        feed, free = self._feed, self._free
+        epoch, step, slots = feed.epoch, feed.step, free[: self._group]
+        layouts = feed.write([self._addresses[slot] for slot in slots], self._slot_bytes)
+        if not layouts:
+            self._replace_ring(feed.room_needed())
+            return
+        del slots[len(layouts) :], free[: len(layouts)]
+        self._lent.update(slots)
+        self._connection.send([frames.BATCHES, self._pass, epoch, step, slots, layouts], None)
+        self._stream.sent(epoch, feed.step, len(slots), sum([layout[LAYOUT_BYTES] for layout in layouts]))
+
+    def _handle(self, frame: list[Any]) -> None:
+        match frame:
+            case [frames.RELEASE, int(ring), list(slots)]:
+                for slot in slots if ring == self._ring else ():
+                    if type(slot) is not int or slot not in self._lent:
+                        raise frames.BadFrameError("the release of a slot that it does not hold")
+                    self._lent.remove(slot)
+                    self._free.append(slot)
+            case [frames.SEEK, int(number), bytes(position)]:
+                self._pass = number
+                self._feed.seek(pb.Position.FromString(position))
+            case _:
+                raise frames.BadFrameError("a frame that has no place in a stream")
+
+    def _replace_ring(self, room: int) -> None:
+        # A quarter more, so that later, larger batches seldom need yet another. Untouched pages cost nothing.
+        self._slot_bytes = (room * 5 // 4 // mmap.PAGESIZE + 1) * mmap.PAGESIZE
+        count = max(_FEWEST_SLOTS, min(_RING_BYTES // self._slot_bytes, MOST_AT_ONCE))
+        self._group = max(1, (count - 2) // 4)
+        size = count * self._slot_bytes
+        self._streams.reserve(self._stream, size)
+        descriptor = _sealed_memory(size)
+        try:
+            self._mapping = Mapping(descriptor, size, writable=True)
+            self._ring += 1
+            self._connection.send([frames.RING, self._ring, count, self._slot_bytes, self._group], None, descriptor)
+        finally:
+            os.close(descriptor)
+        self._addresses = [self._mapping.address + slot * self._slot_bytes for slot in range(count)]
+        self._free, self._lent = list(range(count)), set()
+
+
+def _sealed_memory(size: int) -> int:
+    """Sealed, or a client that shrank it would end the server with SIGBUS. Some Pythons lack os.memfd_create."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"graphfeed-ring", _CLOEXEC_AND_SEALING)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    try:
+        os.ftruncate(descriptor, size)
+        fcntl.fcntl(descriptor, _ADD_SEALS, _NO_SEALS_SHRINKING_OR_GROWING)
+    except OSError:
+        os.close(descriptor)
+        raise
+    return descriptor

@@ -1,0 +1,54 @@
+import os
+import shutil
+import sys
+import tempfile
+import time
+import uuid
+
+import psutil
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
+
+RUN_VARIABLE = "GRAPHFEED_TEST_RUN"
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="no CUDA device"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_run():
+    """Keeps the run away from the user's own servers, and fails it if it leaves a process behind."""
+    folder, mark = tempfile.mkdtemp(prefix="gf", dir="/tmp"), uuid.uuid4().hex  # short, for socket paths
+    os.environ.pop("GRAPHFEED_ADDRESS", None)
+    os.environ.update({"TMPDIR": folder, RUN_VARIABLE: mark, "OMP_NUM_THREADS": "1"})
+    os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    tempfile.tempdir = folder
+    torch.set_num_threads(1)
+    yield
+    deadline = time.monotonic() + 15
+    while (left := _processes_of(mark)) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    commands = [process.info["cmdline"] for process in left]
+    for process in left:
+        process.kill()
+    tempfile.tempdir = None
+    shutil.rmtree(folder, ignore_errors=True)
+    assert not commands, f"the tests left processes behind: {commands}"
+
+
+def _processes_of(mark):
+    return [
+        process
+        for process in psutil.process_iter(["environ", "cmdline"])
+        if (process.info["environ"] or {}).get(RUN_VARIABLE) == mark
+        and process.pid != os.getpid()
+        # multiprocessing keeps this helper for as long as we live
+        and not (process.ppid() == os.getpid() and "resource_tracker" in " ".join(process.info["cmdline"]))
+    ]
