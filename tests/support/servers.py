@@ -131,7 +131,7 @@ def load(*sources, limit=None, **options):
 
 @contextlib.contextmanager
 def serve_here(*sources, **options):
-    """The real service on a real ring socket, on threads of this process. It starts in milliseconds, and has no gRPC."""
+    """The real service on a real ring socket, on threads of this process. It starts at once, and has no gRPC."""
     from graphfeed_server.progress import Progress
     from graphfeed_server.service import core, ring_server, sockets, streams
 
