@@ -1,0 +1,111 @@
+"""Ten times the samples should cost about ten times the time and memory, in every format."""
+
+import gzip
+import json
+import pickle
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from . import peers, report, samples
+from .probes import probe
+from .server import DATA_SERVER
+from .workloads import FOLDER, MOLECULES, Flat
+
+_SIZES = (300, 4_000, 40_000)  # the first only warms up
+
+
+def _as_arrays(flat: Flat) -> list[dict[str, np.ndarray]]:
+    return [{key: tensor.numpy() for key, tensor in graph.items()} for graph in flat.graphs()]
+
+
+def _collated(flat: Flat, path: Path) -> None:
+    from torch_geometric.data import InMemoryDataset
+
+    InMemoryDataset.save(peers.as_pyg(flat.graphs()), str(path))
+
+
+def _pickled_chunks(flat: Flat, path: Path) -> None:
+    graphs = _as_arrays(flat)
+    path.write_bytes(b"".join(pickle.dumps(graphs[start : start + 1000]) for start in range(0, len(graphs), 1000)))
+
+
+def _json_lines(flat: Flat, path: Path) -> None:
+    lines = (json.dumps({"ids": graph["edge_index"].ravel().tolist(), "text": "a b c"}) for graph in _as_arrays(flat))
+    data = "\n".join(lines).encode()
+    path.write_bytes(gzip.compress(data, 1) if path.suffix == ".gz" else data)
+
+
+def _columns(flat: Flat, path: Path) -> None:
+    count = len(flat.node_ptr) - 1
+    np.savez(path, features=flat.x[: 10 * count].reshape(count, -1), label=flat.y[:count])
+
+
+def _tu(flat: Flat, path: Path) -> None:
+    path.mkdir()
+    nodes = np.diff(flat.node_ptr)
+    edges = flat.edge_index + np.repeat(flat.node_ptr[:-1], np.diff(flat.edge_ptr)) + 1
+    tables = {"A": edges.T, "graph_indicator": np.repeat(np.arange(len(nodes)) + 1, nodes), "node_labels": flat.y}
+    for name, values in tables.items():
+        np.savetxt(path / f"M_{name}.txt", values, "%d", ", ")
+
+
+def _pack(flat: Flat, path: Path) -> None:
+    subprocess.run([*DATA_SERVER, "pack", path.with_name("dicts.pt"), path], check=True, capture_output=True)
+
+
+def _python(flat: Flat, path: Path) -> None:
+    source = f"from {samples.__name__} import Pairs\n\npairs = Pairs({len(flat.node_ptr) - 1})\n"
+    path.write_text(source)
+
+
+_WRITERS: dict[str, tuple[str, Callable[[Flat, Path], object]]] = {
+    "`.pt` of dicts": ("dicts.pt", lambda flat, path: torch.save(flat.graphs(), path)),
+    "old `.pt`": ("old.pt", lambda flat, path: torch.save(flat.graphs(), path, _use_new_zipfile_serialization=False)),
+    "`.pt` of PyG `Data`": ("data.pt", lambda flat, path: torch.save(peers.as_pyg(flat.graphs()), path)),
+    "`InMemoryDataset`": ("collated.pt", _collated),
+    "pickled chunks": ("chunks.pkl", _pickled_chunks),
+    "JSON Lines": ("lines.jsonl", _json_lines),
+    "JSON Lines, gzipped": ("lines.jsonl.gz", _json_lines),
+    "`.npz`": ("columns.npz", _columns),
+    "TU": ("tu", _tu),
+    "pack": ("pack", _pack),
+    "`Dataset` of pairs": ("pairs.py", _python),
+}
+
+
+def _source(name: str, write: Callable[[Flat, Path], object], count: int) -> str:
+    path = FOLDER / f"formats_{count}" / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not path.exists():
+        write(MOLECULES.times(count).flat(), path)
+    return f"{path}:pairs" if path.suffix == ".py" else str(path)
+
+
+def prepare() -> None:
+    for name, write in _WRITERS.values():
+        for count in _SIZES:
+            _source(name, write, count)
+
+
+def run() -> None:
+    rows = []
+    for label, (name, write) in _WRITERS.items():
+        warm_up, *sources = (_source(name, write, count) for count in _SIZES)
+        found = []
+        for source in sources:
+            with probe("load", warm_up, source) as loader:
+                found.append(loader.answer())
+        small, large = found
+        cells = [f"{large['seconds']:.2f} s", f"{large['seconds'] / small['seconds']:.1f}x"]
+        rows.append([label, *cells, report.megabytes(large["peak"]), f"{large['peak'] / small['peak']:.1f}x"])
+    added_pair = (large["peak"] - small["peak"]) / (_SIZES[2] - _SIZES[1])
+    header = ["Format", "Time", "x a tenth's", "Peak growth", "x a tenth's"]
+    report.table(f"Loading {_SIZES[2]:,} samples, beside {_SIZES[1]:,}", header, rows)
+    codes = 4 * (samples.DRUGS.count * 384 + samples.TARGETS.count * 1280)
+    distinct = samples.DRUGS.flat().nbytes + samples.TARGETS.flat().nbytes + codes
+    cells = [report.at_most(large["bytes"] / distinct, 1.2, "{:.2f}x"), report.at_most(added_pair, 1000, "{:,.0f} B")]
+    report.table("Pairs (target)", ["Store, x the distinct data", "Peak for each added pair"], [cells])

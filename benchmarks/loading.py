@@ -1,0 +1,61 @@
+"""Time to ready, and memory, beside torch.load."""
+
+import contextlib
+import statistics
+from pathlib import Path
+
+from . import report
+from .probes import probe
+from .server import Server, pack_of, peak_memory, proportional_memory
+from .workloads import MOLECULES
+
+_MB = "{:,.0f} MB"
+
+
+def memory_cells(server: Server, tensor_bytes: int) -> list[str]:
+    held, peak, tensors = proportional_memory(server.process.pid), peak_memory(server.process.pid), tensor_bytes / 1e6
+    return [report.at_most(held / 1e6, tensors + 250, _MB), report.at_most(peak / 1e6, 1.25 * tensors + 250, _MB)]
+
+
+def run() -> None:
+    path, tensor_bytes = MOLECULES.file(), MOLECULES.flat().nbytes
+    with Server(MOLECULES.times(10_000).file()):  # numba compiles once, on the first start after an install
+        pack = pack_of(path)
+    with probe("torch_load", path) as loader:
+        theirs = loader.answer()
+        whole_copy, their_peak = proportional_memory(loader.pid), peak_memory(loader.pid)
+
+    rows = [
+        ["`torch.load`", f"{theirs['seconds']:.1f} s", "", report.megabytes(whole_copy), report.megabytes(their_peak)]
+    ]
+    for label, arguments, target in (
+        ("`.pt`", [path], 15),
+        ("pack", [pack], 20),
+        ("pack, `--mmap`", [pack, "--mmap"], 20),
+    ):
+        seconds = []
+        for _ in range(3):
+            with Server(*arguments) as server:
+                seconds.append(server.ready_seconds)
+                cells = memory_cells(server, tensor_bytes)
+        ready = statistics.median(seconds)
+        rows.append([label, f"{ready:.1f} s", report.at_least(theirs["seconds"] / ready, target), *cells])
+    title = f"Loading {MOLECULES.count:,} molecules, {report.megabytes(tensor_bytes)} of tensors (target)"
+    report.table(title, ["Source", "Ready after", "Sooner", "PSS", "Peak"], rows)
+    _ranks(path, theirs["added"])
+
+
+def _ranks(path: Path, copy_bytes: int) -> None:
+    rows = []
+    with Server(path) as server:
+        for world_size in (1, 2, 4, 8):
+            with contextlib.ExitStack() as stack:
+                ranks = [stack.enter_context(probe("rank", server.address, n, world_size)) for n in range(world_size)]
+                added = [each.answer()["added"] for each in ranks]
+                in_ranks = sum(proportional_memory(each.pid) for each in ranks)
+                total = in_ranks + proportional_memory(server.process.pid)
+            copies = in_ranks - sum(added) + world_size * copy_bytes
+            cells = [report.megabytes(total), report.megabytes(copies), f"{copies / total:.1f}x"]
+            rows.append([world_size, *cells, report.at_most(max(added) / 1e6, 64, _MB)])
+    header = ["Ranks", "Server and ranks", "A copy per rank (computed)", "Less by", "A rank adds to `import torch`"]
+    report.table("Total memory, PSS (target)", header, rows)
