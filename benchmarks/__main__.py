@@ -39,9 +39,8 @@ def main() -> None:
         line.partition(": ")[2] for line in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in line
     ]
     processor = models[0] if models else platform.machine()
-    print(
-        f"{len(os.sched_getaffinity(0))} cores of {processor}; Python {platform.python_version()}, torch {torch.__version__}"
-    )
+    versions = f"Python {platform.python_version()}, torch {torch.__version__}"
+    print(f"{len(os.sched_getaffinity(0))} cores of {processor}; {versions}")
     for section in arguments.sections or SECTIONS:
         started = time.monotonic()
         runs[section]()
