@@ -11,6 +11,9 @@ from ..native import address_of
 from ..plan.steps import Share
 from ..store.schema import FIRST_STORED
 from . import kernel
+from .join import STAGE_BYTES
+from .lines import LINE
+from .operations import OPERATION_FIELDS
 from .program import Program
 
 MOST_AT_ONCE = 64
@@ -26,9 +29,11 @@ class Collator:
         capacities = np.zeros(FIRST_STORED + table.shape[1], np.int64)
         for column, capacity in static.capacities.items() if static else ():
             capacities[column] = capacity
+        self._stage = np.zeros(STAGE_BYTES + LINE, np.uint8)
+        stage = address_of(self._stage) // LINE * LINE + LINE
         self._fixed = (
-            np.array(program.operations, np.int64).reshape(-1, kernel.OPERATION_FIELDS),
-            np.array([address_of(table), table.itemsize, self._graphs], np.int64),
+            np.array(program.operations, np.int64).reshape(-1, OPERATION_FIELDS),
+            np.array([address_of(table), table.itemsize, self._graphs, stage], np.int64),
             np.array(program.template, np.int64),
             capacities,
         )
