@@ -1,10 +1,14 @@
 # `make demo` and `make test` work on a fresh machine: each makes the venv and installs what it needs.
 PYTHON ?= python3
 VENV ?= .venv
+# Apart, because the loaders that it compares with bring packages that would disturb the tests.
+BENCH_VENV ?= .venv-bench
 # Only this venv is pinned. The package itself takes any torch from 2.0 on.
 TORCH ?= torch==2.13.0
 DATA ?=
 ARGS ?=
+COMPOSE ?= docker compose
+GPU ?=
 
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
@@ -26,15 +30,20 @@ lint: $(VENV)/.installed-lint
 stubs: $(VENV)/.installed-lint
 	$(BIN)/python protos/make_stubs.py
 
-bench: $(VENV)/.installed-bench
-	$(BIN)/python -m benchmarks $(ARGS)
+bench: $(BENCH_VENV)/.installed
+	PATH="$(abspath $(BENCH_VENV))/bin:$$PATH" $(BENCH_VENV)/bin/python -m benchmarks $(ARGS)
 
 up:
-	docker compose -f docker/compose.yaml up --build
+	$(COMPOSE) -f docker/compose.yaml $(if $(GPU),-f docker/compose.gpu.yaml) up --build --exit-code-from trainer
 
 $(VENV)/.installed: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q "$(TORCH)" -e .
+	touch $@
+
+$(BENCH_VENV)/.installed: pyproject.toml
+	test -x $(BENCH_VENV)/bin/pip || $(PYTHON) -m venv $(BENCH_VENV)
+	$(BENCH_VENV)/bin/pip install -q "$(TORCH)" -e ".[bench]"
 	touch $@
 
 $(VENV)/.installed-%: $(VENV)/.installed

@@ -45,7 +45,7 @@ class Address:
 
     @property
     def grpc_target(self) -> str:
-        return "unix:" + quote(self.path)  # gRPC reads #, ? and % as parts of a URL
+        return "unix:" + quote(os.fsencode(self.path))  # gRPC reads #, ? and % as parts of a URL
 
     def __str__(self) -> str:
         return self.path

@@ -1,6 +1,7 @@
 """Calls over the ring's socket. They need no gRPC, so they are quick to import and safe after a fork."""
 
 import contextlib
+import errno
 import socket
 from typing import Any
 
@@ -24,7 +25,10 @@ def status(address: Address, timeout: float) -> pb.StatusReply:
 
 def begin_call(address: Address, method: str, request: Any, patience: Patience) -> tuple[frames.FrameSocket, bytes]:
     """The serialized reply, and the connection, still open."""
-    raw = socket.socket(socket.AF_UNIX)
+    try:
+        raw = socket.socket(socket.AF_UNIX)
+    except OSError as error:
+        raise explain(address, error) from None
     connection = frames.FrameSocket(raw, takes_descriptors=True)
     try:
         raw.connect(address.ring_path)
@@ -41,7 +45,9 @@ def begin_call(address: Address, method: str, request: Any, patience: Patience) 
 
 def next_frame(connection: frames.FrameSocket, patience: Patience) -> list[Any]:
     while (frame := connection.receive(patience.remaining))[0] == frames.HEARTBEAT:
-        patience.renew()
+        patience.note_heartbeat()
+        if not patience.remaining:
+            raise TimeoutError("only heartbeats")
     if frame[0] == frames.ERROR:
         raise error_from_wire(*frame[1:])
     return frame
@@ -60,4 +66,6 @@ def explain(address: Address, error: OSError) -> GraphFeedError:
             f"No server is running at {address}. Start one with `data-server serve SOURCE`, "
             "or point GRAPHFEED_ADDRESS at the one that you mean."
         )
+    if error.errno == errno.EMFILE:
+        return GraphFeedError("This process has no file descriptor left for the server. Raise `ulimit -n`.")
     return GraphFeedError(f"Cannot talk to the server at {address}: {error.strerror or error}.")

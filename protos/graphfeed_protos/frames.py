@@ -98,7 +98,7 @@ class FrameSocket:
         if len(unread) < 4 + size:
             return None
         try:
-            frame = msgpack.unpackb(unread[4 : 4 + size], max_array_len=1 << 20, max_map_len=0)
+            frame = msgpack.unpackb(unread[4 : 4 + size], max_map_len=0)
         except (ValueError, msgpack.UnpackException) as error:
             raise BadFrameError("a frame that is not msgpack") from error
         del unread[: 4 + size]

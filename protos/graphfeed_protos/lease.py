@@ -30,6 +30,7 @@ from .progress_display import ProgressDisplay
 INSIDE_SERVER_VARIABLE = "GRAPHFEED_INSIDE_SERVER"
 # A source that shards itself by these would give every rank one rank's share.
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
+_KILLED = "The server was killed while it loaded. Is memory short?"
 _EXIT_SECONDS = 30
 _POLL_SECONDS = 0.02
 
@@ -43,12 +44,12 @@ class Lease:
             raise UsageError('A source may not call launch(). Put that call under `if __name__ == "__main__":`.')
         self._stem = str(private_folder() / _key(request, [str(address), *flags]))
         self.address = address or Address(f"{self._stem}.sock")
-        self._owner = os.getpid()
+        self._owner, self._log_start = os.getpid(), 0
         self._reaper: threading.Thread | None = None
         patience = Patience(timeout)
         self.descriptor: int | None = patience.retry(self._join)
         try:
-            self._await_ready(patience, started=self._start_if_absent([*flags, *request.arguments()]))
+            self._await_ready(patience, [*flags, *request.arguments()])
         except BaseException:
             self.close()
             raise
@@ -95,7 +96,8 @@ class Lease:
             f"--address={self.address}",
             f"--lease={self._stem}",
         ]
-        with os.fdopen(lock), open(f"{self._stem}.log", "wb") as log:
+        with os.fdopen(lock), open(f"{self._stem}.log", "ab") as log:
+            self._log_start = log.tell()  # others may still be reading why an earlier server ended
             # Its own session, because the Ctrl-C or killpg that ends one user must not end it for the others.
             server = subprocess.Popen(
                 [*command, *arguments],
@@ -106,14 +108,17 @@ class Lease:
                 pass_fds=[lock],
                 start_new_session=True,
             )
-        Path(f"{self._stem}.server").write_text(str(server.pid))
         self._reaper = threading.Thread(target=server.wait, daemon=True, name="graphfeed-reaper")
         self._reaper.start()
         return True
 
-    def _await_ready(self, patience: Patience, *, started: bool) -> None:
+    def _await_ready(self, patience: Patience, arguments: list[str]) -> None:
+        started = has_answered = False
         with contextlib.closing(ProgressDisplay()) as display:
             while True:
+                # Not just once: whoever holds the lock may be a server that is stopping.
+                if not (started or has_answered):
+                    started = self._start_if_absent(arguments)
                 with contextlib.suppress(UnavailableError):
                     status = calls.status(self.address, 1)
                     # With --address, another server may be there. Ours then exits, and says so.
@@ -122,13 +127,13 @@ class Lease:
                             raise LoadError(status.error)
                         if status.state == "ready":
                             break
+                        has_answered = True
                         patience.note_load(status.progress.work)
                         if started:
                             display.show(status.progress)
-                if not self._is_alive():
-                    raise LoadError(
-                        self._log()[-4000:].strip() or "The server was killed while it loaded. Is memory short?"
-                    )
+                if (started or has_answered) and not self._is_alive():
+                    said = self._log()[-4000:].strip()
+                    raise LoadError(f"{said}\nThe server ended before it was ready." if said else _KILLED)
                 if not patience.remaining:
                     raise UnavailableError(f"The load got nowhere for {patience.timeout:g} s. Raise the timeout.")
                 time.sleep(_POLL_SECONDS)
@@ -143,8 +148,13 @@ class Lease:
 
     def _log(self) -> str:
         with contextlib.suppress(FileNotFoundError):
-            return Path(f"{self._stem}.log").read_text(errors="replace")
+            return Path(f"{self._stem}.log").read_bytes()[self._log_start :].decode(errors="replace")
         return ""
+
+
+def sign(stem: str) -> None:
+    """For the server, and not for its starter, which may be killed at any moment."""
+    Path(f"{stem}.server").write_text(str(os.getpid()))
 
 
 def wait_for_last_user(stem: str) -> None:
@@ -181,14 +191,10 @@ def _code_file(place: str) -> Path:
             top, *rest = place.split(".")
             spec = importlib.util.find_spec(top)  # finding a submodule would import its package
             if spec and spec.origin:
+                if not rest:
+                    return Path(spec.origin)
                 inner = Path(spec.origin).parent.joinpath(*rest)
-                return (
-                    Path(spec.origin)
-                    if not rest
-                    else inner / "__init__.py"
-                    if inner.is_dir()
-                    else inner.with_suffix(".py")
-                )
+                return inner / "__init__.py" if inner.is_dir() else inner.with_suffix(".py")
     return Path(place).absolute()
 
 

@@ -7,6 +7,7 @@ from typing import TypeVar
 from .errors import UnavailableError
 
 T = TypeVar("T")
+_BUSY_TIMEOUTS = 10  # how long heartbeats alone can hold a client: they prove life, not progress
 
 
 class Patience:
@@ -15,20 +16,21 @@ class Patience:
     def __init__(self, timeout: float, since: float | None = None) -> None:
         self.timeout = timeout
         self._best_work = 0
-        self._deadline = (time.monotonic() if since is None else since) + timeout
+        self._progressed = self._heard = time.monotonic() if since is None else since
 
-    def renew(self) -> None:
-        self._deadline = time.monotonic() + self.timeout
+    def note_heartbeat(self) -> None:
+        self._heard = time.monotonic()
 
     def note_load(self, work: int) -> None:
         # Only a new best counts, or a server that crashes halfway and restarts would be awaited for ever.
         if work > self._best_work:
             self._best_work = work
-            self.renew()
+            self._progressed = self._heard = time.monotonic()
 
     @property
     def remaining(self) -> float:
-        return max(0.0, self._deadline - time.monotonic())
+        deadline = min(self._heard + self.timeout, self._progressed + _BUSY_TIMEOUTS * self.timeout)
+        return max(0.0, deadline - time.monotonic())
 
     def retry(self, attempt: Callable[[], T]) -> T:
         """Calls `attempt` until it stops raising UnavailableError, or patience runs out."""

@@ -81,6 +81,8 @@ def cli() -> None:
 @_loads
 def serve(request: LoadRequest, address: str | None, lease: str | None, **flags: str | None) -> None:
     """Load and serve until SIGTERM."""
+    # A source's forked workers never use gRPC, and its fork handlers would disturb the live server.
+    os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     from .commands.serve import Serving
     from .memory import parse_size
     from .service.streams import Limits
@@ -88,7 +90,7 @@ def serve(request: LoadRequest, address: str | None, lease: str | None, **flags:
     mode, streams = flags["socket_mode"] or "600", flags["max_streams"] or str(Limits.streams)
     if not re.fullmatch(r"(0o?)?[67][0-7]{2}", mode):
         raise UsageError(f"--socket-mode {mode}: write it in octal, from 600 to 777, such as 660.")
-    if not streams.isdigit() or not int(streams):
+    if not streams.isdecimal() or not int(streams):
         raise UsageError(f"--max-streams {streams}: write a whole number of at least 1.")
     ring_bytes = parse_size(flags["max_ring_memory"] or str(Limits.ring_bytes))
     request_bytes = parse_size(flags["max_request_size"] or str(Limits.request_bytes))

@@ -13,7 +13,7 @@ from torch.utils.data import get_worker_info
 from graphfeed_protos import PROTOCOL_VERSION
 from graphfeed_protos import graphfeed_pb2 as pb
 from graphfeed_protos.address import ADDRESS_VARIABLE, Address
-from graphfeed_protos.errors import DataChangedError, UnavailableError
+from graphfeed_protos.errors import DataChangedError, GraphFeedError, LimitError, UnavailableError
 from graphfeed_protos.patience import Patience
 
 from .._info import difference
@@ -22,6 +22,8 @@ from .base import RawBatch, Stream, Transport
 from .shm import ShmTransport
 
 T = TypeVar("T")
+
+_LIMIT_GRACE_SECONDS = 0.5
 
 _links: "weakref.WeakSet[Link]" = weakref.WeakSet()
 _grpc_is_inherited = False
@@ -39,6 +41,7 @@ class Link:
         self.address = os.fspath(address) if address else os.environ.get(ADDRESS_VARIABLE)
         self.known: pb.Description | None = None
         self._transport, self._timeout = transport, timeout
+        self._promised: tuple[pb.StreamRequest, tuple[Any, ...]] | None = None
         self._reset()
 
     def describe(self) -> pb.Description:
@@ -62,6 +65,8 @@ class Link:
                     self.close()
                     if time.monotonic() - started >= self._timeout:
                         raise UnavailableError(f"Gave up after {self._timeout:g} s. {error}") from None
+                except LimitError:
+                    self.close()
                 except BaseException:  # such as Ctrl-C, in the middle of a frame
                     self.close()
                     raise
@@ -116,9 +121,18 @@ class Link:
         self._address_to_our_data(request)
         request.start.CopyFrom(position.message())
         request.pid = os.getpid()
-        self._stream = transport.open(request, position, patience)
-        self._request, self._is_shared_with_child = request, False
-        return self._stream
+        stream = transport.open(request, position, patience)
+        # Our caller goes on reading batches by the first header that it saw.
+        form = (stream.header.steps_per_epoch, stream.header.tree, list(stream.header.arrays))
+        if self._promised and self._promised[0] is request and self._promised[1] != form:
+            stream.close()
+            raise GraphFeedError(
+                f"The server came back with the same data as {self.name}, but cuts or lays out its batches otherwise. "
+                "Restart it with the same files, options and version, or make a new RemoteGraphDataset."
+            )
+        self._stream, self._request, self._promised = stream, request, (request, form)
+        self._is_shared_with_child = False
+        return stream
 
     def _describe_now(self, transport: Transport, patience: Patience) -> pb.Description:
         return transport.call(
@@ -140,6 +154,11 @@ class Link:
                     "Restart it with the same files and options, or make a new RemoteGraphDataset."
                 ) from None
 
+        try:
+            return patience.retry(once)
+        except LimitError:  # the server may not have noticed yet that a stream has closed
+            time.sleep(_LIMIT_GRACE_SECONDS)
+        patience = Patience(self._timeout)
         return patience.retry(once)
 
     def _choose_transport(self) -> Transport:

@@ -109,18 +109,18 @@ class _Call:
         self._address, self._replies = address, replies
         self._items: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._room = threading.Semaphore(_BATCHES_AHEAD)
-        self._messages = 0
+        self._patience = Patience(0)
         self._is_cancelled = False
         self._thread = threading.Thread(target=self._read, daemon=True, name="graphfeed-grpc")
         self._thread.start()
 
     def next(self, timeout: float) -> Any:
+        self._patience = patience = Patience(timeout)
         while True:
-            messages = self._messages
             with contextlib.suppress(queue.Empty):
-                item = self._items.get(timeout=min(timeout, _LONGEST_CALL))
+                item = self._items.get(timeout=min(patience.remaining, _LONGEST_CALL))
                 break
-            if messages == self._messages:
+            if not patience.remaining:
                 raise calls.explain(self._address, TimeoutError())
         self._room.release()
         if isinstance(item, Exception):
@@ -148,7 +148,7 @@ class _Call:
     def _whole_batches(self) -> Iterator[Any]:
         layout, buffer, filled = [0], np.empty(0, np.uint8), 0
         for reply in self._replies:
-            self._messages += 1
+            self._patience.note_heartbeat()
             if reply.HasField("header"):
                 yield reply.header
             elif reply.HasField("part"):
@@ -172,6 +172,8 @@ def _explain(address: Address, error: Any) -> GraphFeedError:
         return LimitError(f"The request is too large ({error.details()}). Raise the server's --max-request-size.")
     if code == grpc.StatusCode.UNIMPLEMENTED:
         return GraphFeedError(f"What listens at {address} is no graphfeed server. Check the address.")
+    if code == grpc.StatusCode.UNKNOWN and "Unexpected" in error.details():  # its handler raised
+        return GraphFeedError(f"The server at {address} could not answer: {error.details()}. See its log.")
     if os.path.exists(address.path) and not os.access(address.path, os.W_OK):
         return calls.explain(address, PermissionError())
     return calls.explain(

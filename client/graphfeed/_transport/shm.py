@@ -6,6 +6,7 @@ user: once all others are kept, batches are copied out.
 """
 
 import contextlib
+import errno
 import os
 import weakref
 from collections import deque
@@ -135,6 +136,8 @@ class ShmStream:
             if ring and len(ring.loans) + len(ring.releasable) >= len(ring.slots):
                 self._release(ring, timeout, 1)  # the server has no slot to fill
             frame = connection.receive(timeout)
+        if frame[0] == frames.HEARTBEAT:
+            frame = calls.next_frame(connection, Patience(timeout))
         if frame[0] == frames.BATCHES and ring:
             _, number, epoch, first, slots, layouts = frame
             if number == self._pass:
@@ -144,9 +147,7 @@ class ShmStream:
                 self._release(ring, timeout, 1)
         elif frame[0] == frames.RING:
             if not connection.descriptors:
-                raise GraphFeedError(
-                    "This process has no file descriptor left for the server's ring. Raise `ulimit -n`."
-                )
+                raise OSError(errno.EMFILE, "the kernel dropped the ring's descriptor")
             self._ring = _Ring(connection.descriptors.popleft(), *frame[1:])
         elif frame[0] == frames.ERROR:
             raise error_from_wire(*frame[1:])

@@ -1,6 +1,8 @@
 """`serve`: takes the address first, so that clients can watch the load, and gives it back whatever happens."""
 
 import contextlib
+import ctypes
+import functools
 import logging
 import os
 import resource
@@ -28,11 +30,8 @@ from .inspect import summary
 from .loading import showing
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_SET_PARENT_DEATH_SIGNAL = 1
 _LAST_WORDS_SECONDS = 0.5  # for waiting clients to hear why the load failed
-
-
-class _Stop(BaseException):
-    pass
 
 
 @dataclass
@@ -43,7 +42,8 @@ class Serving:
     socket_mode: int
     metrics: str | None
     lease_stem: str | None
-    _abandoned: threading.Event = field(default_factory=threading.Event)
+    _owned: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+    _leaving: threading.RLock = field(default_factory=threading.RLock)
 
     def run(self) -> NoReturn:
         handler = logging.StreamHandler()
@@ -52,27 +52,46 @@ class Serving:
         log.setLevel(logging.INFO)
         log.propagate = False
         _raise_descriptor_limit()
-        code = 1
+        os.register_at_fork(after_in_child=functools.partial(_become_helper, threading.get_ident()))
         try:
-            for number in _STOP_SIGNALS:
-                if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:
-                    signal.signal(number, _stop)
-            with sockets.own_address(self.address):
-                self._serve()
-        except _Stop:
-            log.info("stopped")
-            code = 0
+            self._stop_on_signals()
+            self._owned.enter_context(sockets.own_address(self.address))
+            self._serve()
         except GraphFeedError as error:
             print(error, file=sys.stderr)
         except BaseException:
             traceback.print_exc()
-        if self.lease_stem and self._abandoned.is_set():
-            lease.remove_files(self.lease_stem)
-        with contextlib.suppress(OSError):
+        finally:
+            self._exit(1)
+
+    def _stop_on_signals(self) -> None:
+        """The handler exits by itself: an exception could be swallowed by the user's code that it interrupts."""
+        pid = os.getpid()
+
+        def stop(received: int, _frame: Any) -> NoReturn:
+            if os.getpid() != pid:  # a source's forked worker
+                os._exit(128 + received)
+            for each in _STOP_SIGNALS:
+                signal.signal(each, signal.SIG_IGN)
+            self._exit(0)
+
+        for number in _STOP_SIGNALS:
+            if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                signal.signal(number, stop)
+
+    def _exit(self, code: int, *, is_abandoned: bool = False) -> NoReturn:
+        """From any thread. A normal exit would free the store under threads that are still collating from it."""
+        try:
+            self._leaving.acquire()
+            self._owned.close()
+            if self.lease_stem and is_abandoned:
+                lease.remove_files(self.lease_stem)
+            if not code:
+                log.info("stopped")
             sys.stdout.flush()
             sys.stderr.flush()
-        # A normal exit would free the store under threads that are still collating from it.
-        os._exit(code)
+        finally:
+            os._exit(code)
 
     def _serve(self) -> NoReturn:
         progress = Progress()
@@ -86,11 +105,13 @@ class Serving:
             grpc_server = GrpcServer(core, self.address)
         threading.Thread(target=serve_ring_socket, args=(core, listener), daemon=True, name="graphfeed-accept").start()
         if self.lease_stem:
+            lease.sign(self.lease_stem)
             threading.Thread(target=self._leave_with_last_user, args=(self.lease_stem,), daemon=True).start()
         started = time.monotonic()
         try:
             with showing(progress):
                 stores = Loader(self.request, progress).load()
+            self._stop_on_signals()  # a source may have set its own handlers
             for store in stores:
                 log.info("\n".join(summary(store)))
             core.warm_up(stores[0])
@@ -107,14 +128,13 @@ class Serving:
 
     def _leave_with_last_user(self, stem: str) -> None:
         lease.wait_for_last_user(stem)
-        self._abandoned.set()
-        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+        self._exit(0, is_abandoned=True)
 
 
-def _stop(_number: int, _frame: Any) -> NoReturn:
-    for number in _STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
-    raise _Stop
+def _become_helper(main_thread: int) -> None:
+    """A source's forked worker holds our lock and sockets, so it must not outlive us, even after kill -9."""
+    if threading.get_ident() == main_thread:  # the kernel ties it to the thread that forked
+        ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, ctypes.c_ulong(signal.SIGKILL))
 
 
 def _raise_descriptor_limit() -> None:

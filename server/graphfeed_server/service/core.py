@@ -1,5 +1,6 @@
 """The server's answers, whichever transport the question came by."""
 
+import errno
 import importlib.metadata
 import logging
 import os
@@ -32,7 +33,7 @@ class Core:
     def __init__(self, limits: Limits, progress: Progress) -> None:
         self.streams = Streams(limits)
         self.failure = ""
-        self.is_awaited = False  # a client has asked for data before it was ready
+        self.is_awaited = False  # someone has asked, and should hear why if the load fails
         self._progress = progress
         self._stores: dict[str, Store] = {}
         self._jobs = Jobs()
@@ -52,6 +53,7 @@ class Core:
     def answer(self, method: str, request: Any) -> Any:
         check_version(request.protocol_version or PROTOCOL_VERSION)
         if method == "Status":
+            self.is_awaited = True
             return self.status()
         store = self.store_for(request)
         if method == "Describe":
@@ -117,5 +119,7 @@ def as_refusal(error: Exception) -> GraphFeedError:
     """What a client is told. Nothing that one request does may end the server."""
     if isinstance(error, GraphFeedError):
         return error
+    if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):  # until another client leaves
+        return UnavailableError("The server has no file descriptor left. Raise its `ulimit -n`.")
     log.error("a request failed", exc_info=error)
     return GraphFeedError(f"The server could not answer: {type(error).__name__}: {error}. See its log.")

@@ -23,6 +23,7 @@ from ..native import address_of
 from . import background
 from .core import Core, as_refusal
 from .feed import Feed
+from .sockets import IDLE_SECONDS, MOST_IDLE_CONNECTIONS, descriptor_limit
 
 _PART_BYTES = 1 << 20
 _HEARTBEAT = pb.StreamReply().SerializeToString()
@@ -43,10 +44,17 @@ class GrpcServer:
         asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
     async def _start(self, address: Address) -> None:
+        limits = self._core.streams.limits
         self._server = grpc.aio.server(
             options=[
-                ("grpc.max_receive_message_length", min(self._core.streams.limits.request_bytes, 2**31 - 1)),
+                ("grpc.max_receive_message_length", min(limits.request_bytes, 2**31 - 1)),
                 ("grpc.http2.max_ping_strikes", 0),  # clients may ping as often as they like
+                ("grpc.server_handshake_timeout_ms", IDLE_SECONDS * 1000),
+                ("grpc.max_connection_idle_ms", IDLE_SECONDS * 1000),
+                (
+                    "grpc.max_allowed_incoming_connections",
+                    min(limits.streams + MOST_IDLE_CONNECTIONS, descriptor_limit() // 2),
+                ),
             ]
         )
         handlers = {
@@ -97,7 +105,7 @@ class GrpcServer:
                     epoch, step = feed.epoch, feed.step
                     layout = await self._loop.run_in_executor(self._pool, _collate, feed, slot)
                     if not layout:
-                        room = feed.room_needed() * 5 // 4 + 1
+                        room = await self._loop.run_in_executor(self._pool, feed.room_needed) * 5 // 4 + 1
                         core.streams.reserve(stream, room)
                         slot = np.zeros(room, np.uint8)
                         continue
@@ -123,5 +131,6 @@ def _collate(feed: Feed, slot: np.ndarray) -> list[int]:
 
 async def _abort(context: Any, error: Exception) -> None:
     refusal = as_refusal(error)
-    work = [(WORK_METADATA, str(getattr(refusal, "work", 0)))]
-    await context.abort(grpc.StatusCode[refusal.code], str(refusal)[:2000], work)
+    work = ((WORK_METADATA, str(getattr(refusal, "work", 0))),)
+    text = str(refusal).encode(errors="replace")[:2000].decode(errors="ignore")  # it travels escaped, in an 8 kB header
+    await context.abort(grpc.StatusCode[refusal.code], text, work)

@@ -12,7 +12,7 @@ from .core import Core
 
 def serve_metrics(core: Core, where: str) -> None:
     host, _, port = where.rpartition(":")
-    if not port.isdigit() or not 0 < int(port) < 65536:
+    if not port.isdecimal() or not 0 < int(port) < 65536:
         raise UsageError(f"--metrics {where}: write it as HOST:PORT, such as 127.0.0.1:9400.")
     registry = prometheus_client.CollectorRegistry()
     registry.register(_Collector(core))

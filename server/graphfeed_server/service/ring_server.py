@@ -18,20 +18,44 @@ from graphfeed_protos.methods import UNARY_METHODS
 from . import background
 from .core import Core, as_refusal, check_version, log
 from .ring import RingStream
+from .sockets import IDLE_SECONDS, MOST_IDLE_CONNECTIONS, descriptor_limit
 
-_CALL_SECONDS = 10  # of silence before a call is complete
 _STREAM_FRAME_BYTES = 1 << 16
+
+
+class _Lobby:
+    """The connections whose call is not complete. The oldest makes way, so that idle ones lock no one out."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._lock = threading.Lock()
+        self._waiting: dict[socket.socket, None] = {}
+
+    def enter(self, connection: socket.socket) -> None:
+        with self._lock:
+            self._waiting[connection] = None
+            if len(self._waiting) > self._size:
+                oldest = next(iter(self._waiting))
+                del self._waiting[oldest]
+                oldest.shutdown(socket.SHUT_RDWR)  # its own thread closes it
+
+    def leave(self, connection: socket.socket) -> None:
+        with self._lock:
+            self._waiting.pop(connection, None)
 
 
 def serve_ring_socket(core: Core, listener: socket.socket) -> None:
     """Until the listener is shut down."""
+    lobby = _Lobby(min(MOST_IDLE_CONNECTIONS, descriptor_limit() // 4))
     while True:
         accepted = None
         try:
             accepted, _ = listener.accept()
-            threading.Thread(target=_serve, args=(core, accepted), daemon=True, name="graphfeed-client").start()
+            lobby.enter(accepted)
+            threading.Thread(target=_serve, args=(core, accepted, lobby), daemon=True, name="graphfeed-client").start()
         except (OSError, RuntimeError) as error:  # out of descriptors or threads, until a client leaves
             if accepted:
+                lobby.leave(accepted)
                 accepted.close()
             elif getattr(error, "errno", None) in (errno.EINVAL, errno.EBADF):
                 return
@@ -39,10 +63,14 @@ def serve_ring_socket(core: Core, listener: socket.socket) -> None:
             time.sleep(0.5)
 
 
-def _serve(core: Core, accepted: socket.socket) -> None:
+def _serve(core: Core, accepted: socket.socket, lobby: _Lobby) -> None:
     connection = frames.FrameSocket(accepted, largest=core.streams.limits.request_bytes)
     try:
-        _answer(core, connection)
+        try:
+            method, request = _read_call(core, connection)
+        finally:
+            lobby.leave(accepted)
+        _answer(core, connection, method, request)
     except (frames.BadFrameError, DecodeError) as error:
         log.warning("closed a connection that sent %s", error)
         _refuse(connection, UsageError(f"The server cannot use what this client sent: {error}."))
@@ -54,19 +82,17 @@ def _serve(core: Core, accepted: socket.socket) -> None:
         connection.close()
 
 
-def _answer(core: Core, connection: frames.FrameSocket) -> None:
+def _answer(core: Core, connection: frames.FrameSocket, method: str, request: Any) -> None:
     def slowly(work: Callable[[], Any]) -> Any:
-        return background.wait(background.start(work), lambda: connection.send([frames.HEARTBEAT], _CALL_SECONDS))
+        return background.wait(background.start(work), lambda: connection.send([frames.HEARTBEAT], IDLE_SECONDS))
 
-    method, request = _read_call(core, connection)
     if method != "Stream":
         reply = core.answer(method, request) if method == "Status" else slowly(lambda: core.answer(method, request))
-        connection.send([frames.REPLY, reply.SerializeToString()], _CALL_SECONDS)
+        connection.send([frames.REPLY, reply.SerializeToString()], IDLE_SECONDS)
         return
     store = core.store_for(request)
     with core.streams.open(store.name, "shm", request) as stream:
         feed = slowly(lambda: core.feed(store, request))
-        request = None  # its indices may be large
         connection.send([frames.REPLY, feed.header.SerializeToString()], None)
         connection.largest = _STREAM_FRAME_BYTES
         RingStream(connection, feed, stream, core.streams).run()
@@ -74,7 +100,7 @@ def _answer(core: Core, connection: frames.FrameSocket) -> None:
 
 def _read_call(core: Core, connection: frames.FrameSocket) -> tuple[str, Any]:
     try:
-        frame = connection.receive(_CALL_SECONDS)
+        frame = connection.receive(IDLE_SECONDS)
     except frames.OversizedFrameError as error:
         core.streams.refusals["request_size"] += 1
         core.streams.limits.check_request(error.size)

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import resource
 import socket
 import stat
 from collections.abc import Iterator
@@ -10,6 +11,10 @@ from collections.abc import Iterator
 from graphfeed_protos.address import Address
 from graphfeed_protos.errors import UsageError
 from graphfeed_protos.locks import try_lock
+
+# For connections that have not made their call yet.
+MOST_IDLE_CONNECTIONS = 128
+IDLE_SECONDS = 10
 
 
 @contextlib.contextmanager
@@ -51,6 +56,10 @@ def listen(path: str) -> socket.socket:
     listener.bind(path)
     listener.listen(socket.SOMAXCONN)
     return listener
+
+
+def descriptor_limit() -> int:
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
 
 def _is_listening(path: str) -> bool:
