@@ -14,7 +14,7 @@ from graphfeed_protos import graphfeed_pb2 as pb
 from graphfeed_protos.errors import UsageError, choices
 from graphfeed_protos.settings import plan_settings
 
-from . import _loaders, _ranks, _selection
+from . import _lightning, _loaders, _ranks, _selection
 from ._batch.delivery import resolve_device
 from ._columns import fetch_column
 from ._info import DatasetInfo, Stats, field_info
@@ -90,25 +90,33 @@ class RemoteGraphDataset(IterableDataset[Any]):
         self._plan_settings: dict[str, str] | None = None
 
     def __iter__(self) -> Iterator[Any]:
-        _loaders.check_caller()
+        _loaders.check_caller(self)
         return self._run_pass()
 
     def _run_pass(self) -> Iterator[Any]:
         """A generator, so the epoch is settled at the first `next`: Lightning calls `iter` before `set_epoch`."""
         settings, cursor, counters = self._settings, self._cursor, self._counters
-        is_random = bool(settings.shuffle) or self._selection.weights is not None
-        if not _loaders.yields_here(needs_epoch=is_random and not cursor.is_explicit):
+        if not _loaders.yields_here(cursor, self._is_random):
             return
         session, device = self._current_session(), resolve_device(settings.device)
         world_size = session.place[1]
+        _lightning.restart_validation()
+        fit = _lightning.find_fit(self, cursor)
+        if fit and fit.is_fetching:
+            warn(self._link.describe().dataset, fit.settle_position(world_size))
         start = cursor.begin_pass(world_size)
         if start is None:
             return
         steps, moves = session.begin(start, is_whole=settings.world_size == 1), cursor.moves
-        if is_random and cursor.restarts == 2:
+        if fit and fit.is_fetching:
+            fit.expect(steps - start.step)
+        if self._is_random and cursor.restarts == 2:
             message = "this epoch starts over yet again, in the same order. If you stop epochs early, call set_epoch()."
             warn(self._link.describe().dataset, [message])
-        if start.step >= steps:
+        if start.step > steps:
+            raise UsageError(f"This state is past the epoch's end: step {start.step} of {steps}. Load it unchanged.")
+        cursor.last = start._replace(step=max(steps - 1, 0))
+        if start.step == steps:
             cursor.advance(Position(start.epoch + 1), world_size)
         for following, batch in zip(start.after_each(steps), session.batches(start, steps, device, counters)):
             if settings.transform:
@@ -138,7 +146,13 @@ class RemoteGraphDataset(IterableDataset[Any]):
 
     def set_epoch(self, epoch: int) -> None:
         """The next pass is this epoch. A position that was restored within it is kept."""
-        self._cursor.set_epoch(whole_number("epoch", epoch, 0))
+        epoch = whole_number("epoch", epoch, 0)
+        _loaders.check_caller(self)  # accelerate calls this on every rank, but may iterate on only one
+        if fit := _lightning.find_fit(self, self._cursor):
+            fit.load_unread_state()
+            epoch = self.epoch if fit.resumes_mid_epoch else epoch
+            fit.keep_epoch_open()
+        self._cursor.set_epoch(epoch)
 
     @property
     def sampler(self) -> "RemoteGraphDataset":
@@ -146,12 +160,19 @@ class RemoteGraphDataset(IterableDataset[Any]):
 
     def state_dict(self) -> dict[str, Any]:
         """Plain values, equal on all ranks."""
-        return self._cursor.save(self._link.describe().fingerprint, dict(self._settings_of_plan()))
+        if self._cursor.is_with_workers and not get_worker_info():
+            raise UsageError(f"Only the loader's worker knows how far this epoch has got. {_loaders.NO_WORKERS}")
+        fit, fingerprint = _lightning.find_fit(self, self._cursor), self._link.describe().fingerprint
+        return self._cursor.save(
+            fingerprint, dict(self._settings_of_plan()), repeat_latest=bool(fit and fit.is_mid_step)
+        )
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next pass goes on from there, under any world size."""
         description = self._link.describe()
         self._cursor.restore(state, description.dataset, description.fingerprint, self._settings_of_plan())
+        if fit := _lightning.find_fit(self, self._cursor):
+            fit.keep_epoch_open()
 
     def options(self, **changes: Any) -> "RemoteGraphDataset":
         """The same samples with other settings. Like every view, it starts at epoch 0."""
@@ -221,8 +242,13 @@ class RemoteGraphDataset(IterableDataset[Any]):
         return f"RemoteGraphDataset({self._link.name!r}, batch_size={settings.batch_size}, shuffle={settings.shuffle})"
 
     def __getstate__(self) -> dict[str, Any]:
+        _loaders.note_copy(self._cursor, self._is_random)
         apart = {name: copy.copy(self.__dict__[name]) for name in ("_link", "_cursor", "_counters")}
         return self.__dict__ | apart | {"_session": None, "_group_when_pickled": _ranks.from_process_group()}
+
+    @property
+    def _is_random(self) -> bool:
+        return bool(self._settings.shuffle) or self._selection.weights is not None
 
     def _view(self, selection: Selection, **changes: Any) -> "RemoteGraphDataset":
         settings = dataclasses.replace(self._settings, **changes)

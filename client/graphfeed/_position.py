@@ -50,10 +50,14 @@ class Cursor:
     def __init__(self) -> None:
         self.position = Position()
         self.world_size = 0  # under which the position's steps were taken
+        self.last = Position()  # of the final batch of the latest pass
         self.just_finished = False  # the epoch before this one, with no step since
         self.is_restored = False  # the next pass goes on from here, rather than starting the epoch again
         self.is_spent = False  # the next pass is the empty rest of the epoch that just finished
         self.is_explicit = False  # the user has called set_epoch
+        self.is_freshly_set = False  # and no pass has begun since
+        self.is_with_workers = False  # the last pass was made by a copy, in a loader's worker
+        self.refusal = ""  # why such a copy may not be used
         self.restarts = 0
         self.moves = 0  # a pass that began before the last move no longer owns the position
 
@@ -62,16 +66,32 @@ class Cursor:
         return self.position.epoch - self.is_spent
 
     def set_epoch(self, epoch: int) -> None:
-        self.is_explicit, self.restarts = True, 0
+        self.is_explicit = self.is_freshly_set = True
+        self.is_with_workers = False
+        self.go_to_epoch(epoch)
+
+    def go_to_epoch(self, epoch: int) -> None:
+        self.restarts = 0
         if self.is_restored and self.just_finished and epoch == self.position.epoch - 1:
             self.is_spent = True
         elif epoch == self.position.epoch:
             self.is_spent = False
+            if not self.is_restored:
+                self.position = Position(epoch)
         else:
             self._move(Position(epoch), restored=False)
 
+    def go_to_step(self, step: int, world_size: int) -> None:
+        self._move(Position(self.epoch, step), restored=True)
+        self.world_size = world_size
+
+    def go_to_end(self) -> None:
+        self._move(Position(self.epoch + 1), restored=True)
+        self.is_spent = self.just_finished = True
+
     def begin_pass(self, world_size: int) -> Position | None:
         """None for a pass that has nothing left."""
+        self.is_freshly_set = self.is_with_workers = False
         if self.is_spent:
             self.is_spent = self.is_restored = False
             return None
@@ -86,15 +106,17 @@ class Cursor:
         if self.just_finished:
             self.restarts = 0
 
-    def save(self, fingerprint: str, settings: dict[str, str]) -> dict[str, Any]:
-        position = self.position
+    def save(self, fingerprint: str, settings: dict[str, str], *, repeat_latest: bool) -> dict[str, Any]:
+        position, just_finished = self.position, self.just_finished
+        if repeat_latest and not self.is_restored and (position.step or just_finished):
+            position, just_finished = self.last if just_finished else position._replace(step=position.step - 1), False
         return {
             "version": STATE_VERSION,
             "epoch": position.epoch,
             "step": position.step,
             "world_size": self.world_size if position.step else 0,
             "earlier": [list(leg) for leg in position.earlier],
-            "just_finished": self.just_finished,
+            "just_finished": just_finished,
             "fingerprint": fingerprint,
             "settings": settings,
         }
@@ -110,7 +132,7 @@ class Cursor:
             position = Position(_count(state["epoch"]), _count(state["step"]), earlier)
             world_size, just_finished = _count(state["world_size"]), bool(state["just_finished"])
             saved_fingerprint, saved = state["fingerprint"], {key: state["settings"][key] for key in settings}
-            if version != STATE_VERSION or (position.step and not world_size):
+            if version != STATE_VERSION or (position.step and not world_size) or not all(map(all, earlier)):
                 raise ValueError
         except (KeyError, TypeError, ValueError, IndexError):
             raise UsageError(
@@ -128,8 +150,11 @@ class Cursor:
                 f"This state of {name} was saved under other settings: {'; '.join(changed)}. "
                 "Use the same settings, or start afresh with set_epoch()."
             )
+        # StatefulDataLoader restores only as its pass begins, and so after the set_epoch of that pass.
+        is_spent = just_finished and self.is_freshly_set and self.epoch == position.epoch - 1
         self._move(position, restored=True)
-        self.world_size, self.just_finished = world_size, just_finished
+        self.world_size, self.just_finished, self.is_spent = world_size, just_finished, is_spent
+        self.is_with_workers = False
 
     def _move(self, position: Position, *, restored: bool) -> None:
         self.position, self.is_restored, self.is_spent, self.just_finished = position, restored, False, False

@@ -74,7 +74,11 @@ class Settings:
         for name, allowed in _CHOICES.items():
             if (value := getattr(self, name)) not in allowed:
                 raise UsageError(f"There is no {name} {value!r}. {choices(str(value), allowed)}")
+        if self.shuffle not in (True, False, None):
+            raise UsageError(f"shuffle must be True or False; got {self.shuffle!r}.")
         if self.fields is not None:
+            if not isinstance(self.fields, Iterable):
+                raise UsageError(f"fields must be a list of names; got {self.fields!r}.")
             self.fields = (self.fields,) if isinstance(self.fields, str) else tuple(map(str, self.fields))
             if not self.fields:
                 raise UsageError("fields is empty. Name the keys that you want, or pass None for all.")

@@ -1,0 +1,16 @@
+"""Loaders and trainers tell a dataset nothing about what they do with it, so we look at who is calling.
+
+This happens once for each pass, and never for each batch.
+"""
+
+import sys
+from collections.abc import Iterator
+from types import FrameType
+
+
+def callers() -> Iterator[tuple[str, FrameType]]:
+    """Each frame of the stack with its module's name, the innermost first."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        yield str(frame.f_globals.get("__name__")), frame
+        frame = frame.f_back
