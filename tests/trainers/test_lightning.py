@@ -1,0 +1,72 @@
+"""Lightning's fit, validate, test and predict, with datasets that were built before it had ranks."""
+
+import pytest
+
+from graphfeed import GraphFeedError
+from support.forked import on_ranks
+from support.lightning_runs import fit, fit_each, in_new_processes
+from support.resume import assert_exactly_once
+
+pytestmark = pytest.mark.usefixtures("served")
+
+PACKAGES = ["lightning.pytorch", "pytorch_lightning"]
+MEAN_SQUARE = sum(index**2 for index in range(10)) / 10
+
+
+def steps_of(ranks, kind, epoch):
+    return [[samples for *key, samples in result["events"] if key == [kind, epoch]] for result in ranks]
+
+
+def assert_all_stages_ran(ranks):
+    for epoch in range(2):
+        assert_exactly_once([steps_of(ranks, "train", epoch)], range(46))
+        assert_exactly_once([steps_of(ranks, "val", epoch)], range(10))
+    assert steps_of(ranks, "train", 0) != steps_of(ranks, "train", 1)
+    for kind in ("val", "test", "predict"):
+        assert_exactly_once([steps_of(ranks, kind, 2)], range(10))
+    for result in ranks:
+        assert result["metrics"] == pytest.approx([MEAN_SQUARE] * 2)
+        assert result["warnings"] == []
+
+
+@pytest.mark.parametrize("loader", ["bare", "plain", "stateful"])
+def test_one_rank_sees_every_sample_in_every_stage(loader):
+    assert_all_stages_ran([fit(loader=loader, evaluate=True)])
+
+
+def test_two_ranks_share_every_stage_and_get_the_metric_of_one():
+    runs = [
+        {"package": package, "loader": loader, "evaluate": True}
+        for package in PACKAGES
+        for loader in ("bare", "plain", "stateful")
+    ]
+    *results, dropping = zip(*on_ranks(2, fit_each, [*runs, {"val_tail": "drop"}], imports=PACKAGES))
+    for ranks in results:
+        assert_all_stages_ran(ranks)
+    assert [steps_of(dropping, "val", epoch) for epoch in range(2)] == [[[[0, 2, 4]], [[1, 3, 5]]]] * 2
+
+
+@pytest.mark.parametrize(("package", "strategy"), zip(PACKAGES, ["ddp", "ddp_spawn"]))
+def test_ranks_that_lightning_starts_get_their_own_shares(package, strategy, tmp_path):
+    ranks = in_new_processes(package, strategy, tmp_path)
+    for epoch in range(2):
+        assert_exactly_once([steps_of(ranks, "train", epoch)], range(46))
+        assert_exactly_once([steps_of(ranks, "val", epoch)], range(10))
+    assert steps_of(ranks, "train", 0) != steps_of(ranks, "train", 1)
+
+
+def test_validation_that_drops_its_tail_runs_in_every_epoch():
+    result = fit(val_tail="drop", max_epochs=3)
+    assert [steps_of([result], "val", epoch) for epoch in range(3)] == [[[[0, 1, 2], [3, 4, 5], [6, 7, 8]]]] * 3
+
+
+@pytest.mark.parametrize("loader", ["bare", "plain", "stateful"])
+def test_epochs_that_are_cut_short_each_have_a_new_order(loader):
+    result = fit(loader=loader, limit_train_batches=2, max_epochs=4)
+    assert len({str(steps_of([result], "train", epoch)) for epoch in range(4)}) == 4
+    assert result["warnings"] == []
+
+
+def test_a_training_loader_with_workers_is_refused():
+    with pytest.raises(GraphFeedError, match=r"Lightning cannot set the epoch.*num_workers=0"):
+        fit(loader="workers")

@@ -1,0 +1,51 @@
+"""The code in docs/training.md does what the page says."""
+
+import json
+import sys
+
+import pytest
+
+from support.forked import mpirun, on_ranks
+from support.recipes import recipes, run_recipes
+from support.resume import assert_exactly_once
+from support.servers import ROOT, run
+
+pytestmark = pytest.mark.usefixtures("served")
+
+TRAINING = ["torchrun", "Resuming", "Lightning", "Fabric", "accelerate"]
+IN_A_GROUP = [*TRAINING, "Resuming", "Exact evaluation", "Predictions in order", "k-fold"]
+SCRIPTS = ["mp.spawn", "mpirun and Slurm"]
+
+
+def assert_two_epochs(ranks):
+    assert len(ranks) == 2
+    for epoch in (slice(6), slice(6, None)):
+        assert_exactly_once([[steps[epoch] for steps in ranks]], range(46))
+    assert ranks[0][:6] != ranks[0][6:]
+
+
+def test_every_recipe_is_run_here():
+    assert recipes().keys() == {*IN_A_GROUP, *SCRIPTS}
+
+
+def test_the_recipes_for_ranks_in_a_group():
+    ranks = on_ranks(2, run_recipes, IN_A_GROUP, imports=["lightning", "accelerate"])
+    *training, resumed, evaluation, predictions, folds = (list(zip(*each)) for each in zip(*ranks))
+    for steps, _ in training:
+        assert_two_epochs(steps)
+    assert resumed[0] == ([], [])
+    squares = [index**2 for index in range(10)]
+    assert evaluation[1] == (sum(squares) / 10,) * 2
+    assert predictions[1] == (squares,) * 2
+    # Each fold trains for 4 steps, and predicts for 2.
+    for fold in range(3):
+        assert_exactly_once([[steps[6 * fold : 6 * fold + 6] for steps in folds[0]]], range(46))
+    assert_exactly_once([[steps[4::6] + steps[5::6] for steps in folds[0]]], range(46))
+
+
+@pytest.mark.parametrize("heading", SCRIPTS)
+def test_the_recipes_that_are_scripts(heading, tmp_path):
+    command = mpirun("train.py") if "mpirun" in heading else [sys.executable, "train.py"]
+    (tmp_path / "train.py").write_text(f"from support.recipes import record_step as train_step\n{recipes()[heading]}")
+    run(*command, cwd=tmp_path, env={"PYTHONPATH": str(ROOT / "tests")})
+    assert_two_epochs([list(map(json.loads, path.read_text().splitlines())) for path in tmp_path.glob("steps-*")])
