@@ -1,0 +1,41 @@
+"""The detector and language examples, run as their docstrings say. Each must learn its task."""
+
+import re
+import sys
+
+import pytest
+
+from support.forked import free_port, mpirun
+from support.servers import ROOT, data_server, run, torchrun
+
+DETECTOR, LANGUAGE = ROOT / "examples/detector", ROOT / "examples/language"
+
+
+def ddp_spawn(script, *arguments):
+    return [sys.executable, script, "--strategy", "ddp_spawn", "--devices", 2, *arguments]
+
+
+@pytest.fixture(scope="module")
+def events(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("detector")
+    run(sys.executable, DETECTOR / "make_data.py", folder, "--events", 400)
+    (folder / "torch_geometric.py").write_text("raise ImportError('PyG is not allowed here')\n")
+    return folder
+
+
+@pytest.mark.parametrize("launcher", [torchrun, ddp_spawn])
+def test_the_detector_example_learns_with_no_flags_and_no_pyg(launcher, events, tmp_path):
+    files = [events / f"{name}.pt" for name in ("train", "val", "test")]
+    command = launcher(DETECTOR / "train.py", "--batch-size", 16, "--epochs", 3)
+    output = data_server("run", *files, "--", *command, cwd=tmp_path, env={"PYTHONPATH": str(events)}).stdout
+    assert float(re.search(r"test accuracy (\S+) after 400 events", output)[1]) > 0.8
+    assert [path.name for path in tmp_path.glob("checkpoints/*")] == ["epoch=2-step=39.ckpt"]  # 13 steps on 2 ranks
+
+
+@pytest.mark.parametrize("launcher", [torchrun, mpirun])
+def test_the_language_example_learns_from_chunks_and_json_lines(launcher, tmp_path):
+    command = launcher(LANGUAGE / "train.py", "--batch-size", 16)
+    run(sys.executable, LANGUAGE / "make_data.py", "data", "--sentences", 800, cwd=tmp_path)
+    sources = ["train=data/train-*.pkl", "val=data/val.jsonl", "--rule", "labels=pad:-100,language=category"]
+    output = data_server("run", *sources, "--", *command, cwd=tmp_path, env={"MASTER_PORT": str(free_port())}).stdout
+    assert float(re.search(r"validation loss (\S+) after 50 steps on 2 ranks", output)[1]) < 1  # chance is 3.47
