@@ -87,10 +87,12 @@ def _cgroup_headroom(root: Path) -> Iterator[int]:
             folder = mount / ancestor
             try:
                 free = int((folder / limit).read_text()) - int((folder / usage).read_text())
-                statistics = _table(folder / "memory.stat")
             except (OSError, ValueError):  # no such group in this namespace, or a limit of "max"
                 continue
-            yield free + sum(statistics.get(key, 0) for key in cache_keys)
+            with contextlib.suppress(OSError):  # sandboxes such as gVisor have no statistics
+                statistics = _table(folder / "memory.stat")
+                free += sum(statistics.get(key, 0) for key in cache_keys)
+            yield free
 
 
 def _table(path: Path) -> dict[str, int]:

@@ -1,7 +1,7 @@
 """Builds a real PyG `Batch`, with the private parts that `to_data_list` and indexing need."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
@@ -27,6 +27,13 @@ class _OwnAxes:
 
     def __call__(self, key: str, _value: Any, store: Any = None, *_: Any) -> int | None:
         return self._axes.get((getattr(store, "_key", None), key), _guessed_axis(key))
+
+
+class _Inseparable:
+    """In place of a joined sparse tensor's slices, which PyG would cut along one dimension only."""
+
+    def __getitem__(self, _graph: int) -> NoReturn:
+        raise GraphFeedError("A batch with a joined sparse tensor cannot be split. Serve it with --rule FIELD=list.")
 
 
 def compile_batch(node: Node, compile_node: Callable[[Node], Build]) -> Build:
@@ -89,8 +96,8 @@ def _per_leaf(node: Node, make: Callable[[Node, list[Any]], Any], parts: list[An
     return items if node["kind"] == "dict" else list(items.values())
 
 
-def _slices(node: Node, parts: list[Any]) -> torch.Tensor:
-    return parts[node["slices"]]
+def _slices(node: Node, parts: list[Any]) -> Any:
+    return _Inseparable() if node["kind"] == "sparse" and node["rule"] != "list" else parts[node["slices"]]
 
 
 def _increments(node: Node, parts: list[Any]) -> torch.Tensor | None:

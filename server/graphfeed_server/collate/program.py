@@ -13,7 +13,7 @@ from graphfeed_protos.methods import LAYOUT_ARRAYS
 from ..native import address_of
 from ..store.fills import fill_bytes
 from ..store.schema import ONE, Field, Ref, Store
-from . import kernel as k
+from . import operations as k
 
 
 @dataclass

@@ -8,6 +8,7 @@ import numpy as np
 from graphfeed_protos.dtypes import DTYPE_NAMES
 
 from ..memory import require
+from .file_image import damaged
 from .samples import CHUNK_SAMPLES, StoredTensor, as_array
 
 PYTHON_REMEDY = "or build the samples in a Python function and serve it as FILE.py:NAME."
@@ -24,6 +25,13 @@ def length_of(value: Any) -> int | None:
     return len(value) if isinstance(value, (list, tuple)) else None
 
 
+def python_values(array: np.ndarray) -> Any:
+    try:
+        return array.tolist()
+    except SystemError:  # how numpy reports a character beyond Unicode
+        raise damaged("an array of strings is not text") from None
+
+
 def rows_of(column: Any) -> Iterable[Any]:
     column = as_array(column)
     if not isinstance(column, np.ndarray):
@@ -34,7 +42,7 @@ def rows_of(column: Any) -> Iterable[Any]:
         return dict_rows({name: column[name] for name in column.dtype.names})
     if column.dtype.kind in "OSUT":
         starts = range(0, len(column), CHUNK_SAMPLES)
-        return (row for start in starts for row in column[start : start + CHUNK_SAMPLES].tolist())
+        return (row for start in starts for row in python_values(column[start : start + CHUNK_SAMPLES]))
     if not column.dtype.isnative:
         require(column.nbytes)
         column = column.astype(column.dtype.newbyteorder("="))

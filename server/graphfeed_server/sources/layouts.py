@@ -32,12 +32,23 @@ _EDGE_DIMENSIONS = {  # in a single graph; a column of graphs has one more
 
 
 def add_container(container: Any, sink: Sink) -> None:
-    add_all(sink, _samples_in(container))
+    add_all(sink, [container] if _is_own_file(container, sink) else _samples_in(container))
 
 
 def add_named_arrays(arrays: dict[str, Any], sink: Sink) -> None:
     """As `add_container`, for a format where columns are the custom."""
-    add_all(sink, _dict_samples(arrays, prefer_columns=True))
+    add_all(sink, [arrays] if _is_own_file(arrays, sink) else _dict_samples(arrays, prefer_columns=True))
+
+
+def _is_own_file(container: Any, sink: Sink) -> bool:
+    """A glob of graphs has one in each file. A lone file like that may be many signals on one graph."""
+    return getattr(sink, "many_files", False) and _is_one_graph(container)
+
+
+def _is_one_graph(container: Any) -> bool:
+    if not isinstance(container, dict) or isinstance(container, Graph) or len(container) > _FEW_KEYS:
+        return False
+    return any(name in container and _kind(container[name])[0] == count for name, count in _EDGE_DIMENSIONS.items())
 
 
 def _samples_in(container: Any) -> Iterable[Any]:
@@ -134,12 +145,11 @@ def _refuse_other_things(mapping: dict[Any, Any]) -> None:
     whole_names = [name for name, match in splits.items() if match[0] == name]
     if len({match[1].lower() for match in splits.values()}) > 1 or len(whole_names) == len(mapping):
         raise _several_datasets(f"it holds splits ({_listed(splits)})")
-    for name in names:
-        if _EDGE_DIMENSIONS.get(name) == _kind(mapping[name])[0]:
-            raise LoadError(
-                f"it looks like one graph ({_listed(mapping)}), whose rows are not samples.\n"
-                f"Save it in a list to serve it as one sample, {PYTHON_REMEDY}"
-            )
+    if _is_one_graph(mapping):
+        raise LoadError(
+            f"it looks like one graph ({_listed(mapping)}), whose rows are not samples.\n"
+            f"Save it in a list to serve it as one sample, name many such files with a quoted glob, {PYTHON_REMEDY}"
+        )
     if all(type(value) is dict and value and all(map(_is_number, value)) for value in mapping.values()):
         raise LoadError(
             f"its entries ({_listed(mapping)}) map row numbers to values, as pandas writes columns.\n"

@@ -3,12 +3,15 @@
 torch and PyG are looked up in sys.modules: an object can be theirs only if someone has imported them.
 """
 
+import copy
 import dataclasses
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+
+from graphfeed_protos.dtypes import DTYPE_NAMES
 
 from ..limits import MAX_NESTING
 from .samples import CHUNK_SAMPLES, BadSample, Graph, HeteroGraph, Sink, SparseTensor, StoredTensor, as_array
@@ -36,7 +39,7 @@ class Snapshots:
     def add(self, live: Any) -> None:
         try:
             self._chunk.append(self.convert(live))
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, RuntimeError) as error:
             self._chunk.append(BadSample(f"{error}.\nConvert it in the source, or with --preprocess."))
         if self._bytes >= _CHUNK_BYTES or len(self._chunk) >= CHUNK_SAMPLES:
             self.flush()
@@ -108,20 +111,27 @@ class Snapshots:
             graph = convert_store(data._store, Graph)
             if counts_own_nodes(data):
                 graph["num_nodes"] = int(data.num_nodes)
-            return graph
-        graph = convert_store(data._global_store, HeteroGraph)
-        stores = [*data.node_items(), *data.edge_items()]
-        graph.update({key: convert_store(store, Graph) for key, store in stores if len(store)})
+        else:
+            graph = convert_store(data._global_store, HeteroGraph)
+            stores = [*data.node_items(), *data.edge_items()]
+            graph.update({key: convert_store(store, Graph) for key, store in stores if len(store)})
+        if graph.own_rules is not None:
+            graph.original = data
         return graph
 
 
 def revive(value: Any, tensors: bool, depth: int = 0) -> Any:
     """A reader's sample as its own library would have loaded it. Arrays are copies, free to change."""
-    if type(value) in _PLAIN or depth > MAX_NESTING:
+    if type(value) in _PLAIN:
         return value
+    if depth > MAX_NESTING:
+        raise ValueError(f"it is nested more than {MAX_NESTING} deep")
+    if isinstance(value, Graph) and value.original is not None:
+        return copy.deepcopy(value.original)
     if isinstance(value, np.ndarray | StoredTensor):
         array = np.array(as_array(value))
-        return _torch_tensor(array) if tensors and type(value) is not PickledArray else array
+        is_tensor = tensors and type(value) is not PickledArray and array.dtype in DTYPE_NAMES
+        return _torch_tensor(array) if is_tensor else array
     if isinstance(value, SparseTensor):
         parts = [_torch_tensor(np.array(as_array(part))) for part in (value.indices, value.values)]
         sparse = sys.modules["torch"].sparse_coo_tensor(*parts, value.shape, check_invariants=True)

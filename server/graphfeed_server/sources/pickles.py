@@ -13,7 +13,7 @@ from ..progress import Progress
 from .file_image import FileImage, damaged
 from .layouts import add_container
 from .pickle_scan import PickleScanner
-from .samples import CHUNK_SAMPLES, EnoughSamples, Sink
+from .samples import CHUNK_SAMPLES, EnoughSamples, Graph, Sink
 from .stand_ins import LEGACY_MAGIC
 from .storages import Storages
 from .unpickle import unpickle, visit_storages
@@ -117,7 +117,7 @@ def samples_of_part(part: Any) -> list[Any]:
     """One of several pickles in a file is a chunk of samples, or one sample."""
     if type(part) is list:
         return [part] if part and all(type(item) in (int, float) for item in part) else part
-    if type(part) is dict and len(part) > 1:
+    if isinstance(part, dict) and not isinstance(part, Graph) and len(part) > 1:
         values = list(part.values())
         lists = all(type(value) is list and len(value) == len(values[0]) > 2 for value in values)
         if all(isinstance(value, dict) for value in values) or (

@@ -31,11 +31,16 @@ def preprocessed(sink: Sink, functions: Functions, tensors: bool) -> Sink:
 class _Preprocessed:
     def __init__(self, sink: Sink, functions: Functions, tensors: bool) -> None:
         self._sink, self._functions, self._tensors = sink, functions, tensors
+        self.many_files = sink.many_files
 
     def add(self, samples: list[Any]) -> None:
         snapshots = Snapshots(self._sink)
         for sample in samples:
-            snapshots.add(apply(self._functions, revive(sample, self._tensors)))
+            try:
+                sample = revive(sample, self._tensors)
+            except (TypeError, ValueError, RuntimeError) as error:
+                sample = BadSample(f"cannot be handed to --preprocess: {error}.")
+            snapshots.add(apply(self._functions, sample))
         snapshots.flush()
 
     def settle(self, storages: Storages, *, check_rest: bool) -> None:

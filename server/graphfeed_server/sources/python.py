@@ -101,7 +101,7 @@ class LiveReader:
     def _digest(self, sample: Any) -> int:
         try:
             return _hash(Snapshots(self._sink).convert(sample))
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, RuntimeError):
             return 0
 
 

@@ -22,6 +22,7 @@ class Graph(dict[Any, Any]):
 
     # Where a subclass batches a key in its own way: the rules that would do the same.
     own_rules: dict[str, tuple[str, ...]] | None = None
+    original: Any = None  # that subclass's object, which --preprocess must get in place of a plain Data
 
 
 class HeteroGraph(Graph):
@@ -62,6 +63,8 @@ class BadSample:
 
 
 class Sink(Protocol):
+    many_files: bool  # the source is a glob, where a file may well be one sample
+
     def add(self, samples: list[Any]) -> None:
         """Takes the next samples, and keeps no reference to their arrays. May raise EnoughSamples."""
 

@@ -56,6 +56,13 @@ class _NumpyDtype:
         self.real = self.real.newbyteorder(state[1])
 
 
+class _OrderedDict(dict[Any, Any]):
+    __slots__ = ()
+
+    def __setstate__(self, state: Any) -> None:
+        """A model's state_dict has attributes, and is to be refused as a checkpoint, not as damaged."""
+
+
 class _PygStorage(Graph):
     def __setstate__(self, state: Any) -> None:
         self.update(_present(state["_mapping"]))
@@ -132,10 +139,13 @@ def _tensor_builder(storages: Storages | None) -> Callable[..., Any]:
         flags: Any = None,
         dtype: str | None = None,
     ) -> Any:
-        if type(shape) is not tuple:
-            raise ValueError("a tensor has no shape")
+        # The sum is a quick test that all are integers.
+        if type(shape) is not tuple or type(strides) is not tuple or type(sum(shape + strides, offset)) is not int:
+            raise ValueError("a tensor has a broken description")
         if type(storage) is tuple and storages:
-            tensor: Any = new(StoredTensor, (storages, dtype or storage[1], storage[2], offset, shape, strides))
+            if (dtype := dtype or storage[1]) not in DTYPES:
+                raise ValueError("a tensor has no known dtype")
+            tensor: Any = new(StoredTensor, (storages, dtype, storage[2], offset, shape, strides))
         else:
             tensor = view_of(storage.view(np.uint8), DTYPES[dtype] if dtype else storage.dtype, offset, shape, strides)
         return _with_lazy_signs(tensor, flags) if flags else tensor
@@ -168,7 +178,9 @@ def stand_in(module: str, name: str, storages: Storages | None) -> Any:
             return lambda layout: layout
         case "torch.Size":
             return tuple
-        case "collections.OrderedDict" | "builtins.dict":
+        case "collections.OrderedDict":
+            return _OrderedDict
+        case "builtins.dict":
             return dict
         case "collections.defaultdict":
             return lambda *_: {}

@@ -15,6 +15,7 @@ import numpy as np
 from graphfeed_protos.dtypes import DTYPES
 from graphfeed_protos.errors import LoadError
 
+from .. import memory
 from ..limits import MAX_DIMENSIONS, MAX_ELEMENTS
 from ..native import address_of, compiled, copy_bytes
 from .file_image import BLOCK_BYTES, FileImage, damaged
@@ -49,9 +50,9 @@ class Storages:
         self.image = image
         self._resident = False
         self._located = 0  # records whose start is known
-        self._checked = 0  # records whose CRC has passed
+        self._checked = 0  # records whose CRC has been computed
         self._partial = (0, 0)  # the next record's CRC so far, and the bytes that it covers
-        self._copies: Sequence[Copy] = ()
+        self._corrupt: list[int] = []  # records whose CRC has failed
 
     def index(self, records: Records) -> None:
         self._records = records
@@ -66,6 +67,8 @@ class Storages:
         record = int(np.flatnonzero(self._records.keys == key)[0])
         size = int(self._records.sizes[record])
         self._advance(int(self._records.positions[record]) + _LONGEST_HEADER + size)
+        if record in self._corrupt:  # the tensors that were read with it are blamed later, by sample and field
+            raise self._checksum_error(record, ())
         return int(self._starts[record]), int(self._starts[record]) + size
 
     def views(self, tensors: Sequence[StoredTensor], itemsize: int, ndim: int) -> Views:
@@ -91,6 +94,8 @@ class Storages:
         if not self._resident:
             self._resident = True
             self._advance(self._records.end)
+        if self._corrupt:
+            raise self._checksum_error(self._corrupt[0], ())
         dtype = DTYPES[tensor.dtype]
         record = self.views([tensor], dtype.itemsize, len(tensor.shape)).records[0]
         start = self._starts[record]
@@ -98,11 +103,12 @@ class Storages:
         return view_of(storage, dtype, tensor.offset, tensor.shape, tensor.strides)
 
     def copy(self, copies: Sequence[Copy], *, check_rest: bool) -> None:
-        self._copies = copies
         queues = [_CopyQueue(copy, self._records.positions) for copy in copies]
         released = 0
         while True:
             self._advance(self.image.filled + BLOCK_BYTES)
+            if self._corrupt:
+                raise self._checksum_error(self._corrupt[0], copies)
             at_end = self.image.filled >= self._records.end
             for queue in queues:
                 queue.run(self.image, self._starts, at_end)
@@ -112,7 +118,6 @@ class Storages:
             if not self._resident:
                 keep_from = min([self.image.filled - _HEADER_BYTES, *(queue.first_needed for queue in queues)])
                 released = self.image.release(released, keep_from)
-        self._copies = ()
 
     def _advance(self, end: int) -> None:
         self.image.read_to(min(end, self._records.end))
@@ -147,14 +152,13 @@ class Storages:
         pieces = map(view.__getitem__, map(slice, starts.tolist(), np.minimum(ends, filled).tolist()))
         crcs = [zlib.crc32(next(pieces), crc), *map(zlib.crc32, pieces)]
         wrong = np.flatnonzero(np.array(crcs[:whole], np.uint32) != expected[first : first + whole])
-        if len(wrong):
-            raise self._checksum_error(first + int(wrong[0]))
+        self._corrupt += (first + wrong).tolist()
         self._checked += whole
         unfinished = whole < len(crcs)
         self._partial = (crcs[whole], max(0, filled - self._starts[self._checked])) if unfinished else (0, 0)
 
-    def _checksum_error(self, record: int) -> LoadError:
-        for copy in self._copies:
+    def _checksum_error(self, record: int, copies: Sequence[Copy]) -> LoadError:
+        for copy in copies:
             for view in np.flatnonzero(copy.views.records == record)[:1]:
                 return damaged(f"the bytes of {copy.place(int(view))} do not match their checksum")
         return damaged(f"the record at byte {self._records.positions[record]} does not match its checksum")
@@ -198,7 +202,10 @@ def view_of(storage: np.ndarray, dtype: np.dtype, offset: int, shape: Any, strid
     """A tensor over the bytes of its storage. numpy checks that it lies within them."""
     if 0 in shape:
         return np.empty(shape, dtype)
-    return np.ndarray(shape, dtype, storage, offset * dtype.itemsize, [step * dtype.itemsize for step in strides])
+    view = np.ndarray(shape, dtype, storage, offset * dtype.itemsize, [step * dtype.itemsize for step in strides])
+    if view.nbytes > storage.nbytes + BLOCK_BYTES:  # with a stride of 0, whoever copies it needs more than the file
+        memory.require(2 * view.nbytes)
+    return view
 
 
 def _check_bounds(views: Views, capacities: np.ndarray) -> None:

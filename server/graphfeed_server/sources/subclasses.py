@@ -1,6 +1,7 @@
 """Turns a PyG subclass's own `__inc__` and `__cat_dim__` into rules, so that they are never ignored."""
 
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 _OVERRIDES = ("__inc__", "__cat_dim__", "num_nodes")
@@ -21,6 +22,10 @@ def own_rules(data: Any, store: Any) -> dict[str, tuple[str, ...]] | None:
     counts = _node_counts(data, store, tensors)
     rules: dict[str, tuple[str, ...]] = {}
     for key, value in store.items():
+        if isinstance(value, Mapping | list | tuple) or (key in tensors and value.layout != torch.strided):
+            if not _is_batched_as_usual(data, base, store, key, value):
+                rules[key] = ()
+            continue
         try:
             axis = data.__cat_dim__(key, value, store)
             increment = data.__inc__(key, value, store)
@@ -34,6 +39,22 @@ def own_rules(data: Any, store: Any) -> dict[str, tuple[str, ...]] | None:
         elif any(steps) and not isinstance(value, str):
             rules[key] = ()
     return rules
+
+
+def _is_batched_as_usual(data: Any, base: Any, store: Any, key: str, value: Any) -> bool:
+    """For sparse tensors and what is nested, where we honour no override."""
+    torch = sys.modules["torch"]
+    if isinstance(value, Mapping):
+        return all(_is_batched_as_usual(data, base, store, *item) for item in value.items())
+    if isinstance(value, list | tuple) and any(isinstance(item, torch.Tensor) for item in value[:1]):
+        return all(_is_batched_as_usual(data, base, store, key, item) for item in value)
+    if not isinstance(value, torch.Tensor | int | float):
+        return True
+    answers = [
+        (kind.__cat_dim__(data, key, value, store), kind.__inc__(data, key, value, store))
+        for kind in (type(data), base)
+    ]
+    return repr(answers[0]) == repr(answers[1])
 
 
 def _node_counts(data: Any, store: Any, tensors: dict[str, Any]) -> dict[str, int]:

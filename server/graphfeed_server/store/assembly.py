@@ -94,10 +94,14 @@ class _Assembly:
         if decision.largest is not None:
             data = indexes.narrowed(leaf, int(decision.largest[self.kept].max()), self._context)
             dtype = "int32" if dtype == "int32" else "int64"  # anything narrower would overflow in a batch
-            if leaf.ndim == 2 and axis == 0 and self._needs_rows_of_endpoints(item, graph):
+            is_pairs = leaf.ndim == 2 and axis == 0 and shapes[0, 1] == (3 if item.key == "face" else 2)
+            if is_pairs and self._needs_rows_of_endpoints(item, graph):
                 indexes.transpose(data, starts, shapes)
                 shapes, axis = shapes[:, ::-1], 1
-                self.warnings.append(f"{leaf.name} is saved as [E, 2], and batches hold it as [2, E], as PyG does.")
+                ends = shapes[0, 0]
+                self.warnings.append(
+                    f"{leaf.name} is saved as [E, {ends}], and batches hold it as [{ends}, E], as PyG does."
+                )
 
         shape = common_shape(shapes) if join != "list" else ()
         if join == "pad" and None not in shape:

@@ -16,7 +16,7 @@ from ..sources.samples import BadSample, EnoughSamples, Graph, HeteroGraph, Spar
 from ..sources.storages import Storages
 from .columns import Column, Context, as_list
 from .options import Options
-from .schema import child_name, key_text
+from .schema import child_name, is_unicode, key_text
 
 ROOT_NAME = "sample"  # of the one field, where a sample is a bare tensor or value
 
@@ -86,8 +86,8 @@ class Branch:
 
 
 class Builder:
-    def __init__(self, context: Context, options: Options, limit: int | None = None) -> None:
-        self.context, self.options = context, options
+    def __init__(self, context: Context, options: Options, limit: int | None, *, many_files: bool) -> None:
+        self.context, self.options, self.many_files = context, options, many_files
         self.root: Branch | Column | None = None
         self.count = 0  # positions in the source so far
         self._limit = limit
@@ -198,6 +198,8 @@ class Builder:
         key = key.item() if isinstance(key, np.generic) else key
         if not all(isinstance(part, str | int) for part in (key if type(key) is tuple else [key])):
             raise stop(source_child, f"has a {type(key).__name__} as its key.", f"Pass --rename {source_child}=NAME.")
+        if not is_unicode(key_text(key)):
+            raise stop(branch.name, f"the key {key!a} is not valid Unicode.", "Rename it with --preprocess.")
         if key_text(key) in map(key_text, branch.children):
             raise stop(child_name(branch.name, key), "two fields have this name.", "Pass --rename or --drop for one.")
         return key
@@ -239,9 +241,10 @@ def _is_uniform(items: Sequence[Any]) -> bool:
 
 
 def _holds_tensor(value: Any, depth: int) -> bool:
-    if isinstance(value, np.ndarray | StoredTensor | SparseTensor):
+    """Also true past the deepest nesting allowed, so that a cycle ends the search, and is then refused."""
+    if isinstance(value, np.ndarray | StoredTensor | SparseTensor) or depth > MAX_NESTING:
         return True
-    if not isinstance(value, dict | list | tuple) or depth > MAX_NESTING:
+    if not isinstance(value, dict | list | tuple):
         return False
     items = value.values() if isinstance(value, dict) else value
     if {int, float, str}.issuperset(map(type, items)):

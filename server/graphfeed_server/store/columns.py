@@ -16,6 +16,7 @@ from graphfeed_protos.dtypes import DTYPE_NAMES, DTYPES
 
 from ..limits import MAX_DIMENSIONS
 from ..progress import Progress
+from ..sources.columns import python_values
 from ..sources.file_image import damaged
 from ..sources.samples import CHUNK_SAMPLES, SparseTensor, StoredTensor, as_array
 from ..sources.storages import Copy, Views
@@ -76,8 +77,6 @@ class Tensors:
         return np.ascontiguousarray(value).reshape(-1).view(BYTE).data
 
     def _sort_out(self, dtypes: list[str], shapes: list[tuple[int, ...]], positions: Sequence[int]) -> list[int]:
-        if not all(type(dtype) is str and dtype in DTYPES for dtype in dtypes):
-            raise damaged("a tensor has no known dtype")
         kinds = list(zip(dtypes, map(len, shapes)))
         if not self.kind and (votes := Counter(kind for kind, shape in zip(kinds, shapes) if 0 not in shape)):
             self.kind = votes.most_common(1)[0][0]
@@ -89,7 +88,7 @@ class Tensors:
             if kind == self.kind:
                 fitting.append(at)
             elif 0 in shapes[at]:
-                if not all(type(size) is int and 0 <= size < 2**40 for size in shapes[at]):
+                if not all(0 <= size < 2**40 for size in shapes[at]):
                     raise damaged("a tensor has a broken description")
                 self.odd_empties.setdefault((kind[0], shapes[at]), array("q")).append(positions[at])
             elif self.kind:
@@ -214,7 +213,8 @@ class Column:
 
     def add(self, values: Sequence[Any], positions: Sequence[int]) -> None:
         kinds = set(map(type, values))
-        if self._as_values or not any(issubclass(kind, _TENSOR_TYPES) for kind in kinds):
+        as_values = self._as_values and kinds != {SparseTensor}
+        if as_values or not any(issubclass(kind, _TENSOR_TYPES) for kind in kinds):
             self.values.add(values, positions)
         elif kinds == {StoredTensor} or (kinds == {np.ndarray} and all(v.dtype in DTYPE_NAMES for v in values)):
             self.tensors.add(values, positions)
@@ -224,9 +224,10 @@ class Column:
     def _add_mixed(self, values: Sequence[Any], positions: Sequence[int]) -> None:
         parts: dict[type, tuple[list[Any], list[int]]] = {}
         for value, position in zip(values, positions):
-            if isinstance(value, np.ndarray | np.generic):
+            if isinstance(value, np.ndarray | np.generic) and not _is_time(value):
                 value = _plain_array(value)
-            part = parts.setdefault(type(value) if isinstance(value, _TENSOR_TYPES) else object, ([], []))
+            is_tensor = isinstance(value, _TENSOR_TYPES) and not _is_time(value)
+            part = parts.setdefault(type(value) if is_tensor else object, ([], []))
             part[0].append(value)
             part[1].append(position)
         for kind, part in parts.items():
@@ -253,10 +254,17 @@ def _plain_array(value: Any) -> Any:
     plain = np.asarray(value)
     if plain.dtype not in DTYPE_NAMES and plain.dtype.kind in "biufc":
         plain = plain.astype(plain.dtype.newbyteorder("="))
-    return plain if plain.dtype in DTYPE_NAMES else plain.tolist()
+    return plain if plain.dtype in DTYPE_NAMES else python_values(plain)
+
+
+def _is_time(value: Any) -> bool:
+    """`tolist` would make dates of some units, and bare integers of others."""
+    return isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "mM"
 
 
 def _simplify(value: Any) -> Any:
+    if _is_time(value):
+        raise TypeError(f"it holds {value.dtype}, which torch has no dtype for; convert it to numbers or strings")
     if type(value) is StoredTensor:
         return value.array()
     if isinstance(value, np.ndarray):

@@ -15,7 +15,7 @@ from .faults import Faults
 from .options import Options, Rule
 from .schema import child_name
 from .settled import Leaf, settle
-from .shapes import common_shape, voters
+from .shapes import ambiguous_index, common_shape, voters
 
 
 @dataclass
@@ -201,15 +201,6 @@ def is_maybe_endpoint(family: Family, item: Item) -> bool:
 
     items = family.items
     return not item.rule and could_be(item) and could_be(items.get(names.endpoint_partner(item.key, items)))
-
-
-def ambiguous_index(name: str, faults: Faults, hint: str = "") -> Exception:
-    return faults.stop(
-        name,
-        f"it may or may not hold node numbers{hint}, and a wrong guess would give wrong batches.",
-        f"If it does, pass --rule {name}=index (or index:NODES), which adds the nodes of the graphs before it. "
-        f"If not, pass --rule {name}=concat, or pad outside a graph.",
-    )
 
 
 def _is_adjacency(item: Item) -> bool:

@@ -66,7 +66,10 @@ class Loader:
             with _naming(str(path)):
                 path.stat()
         if self.request.mmap and not any(is_pack(Path(each.location)) for each in self.request.sources):
-            raise UsageError(f"--mmap needs a pack. Make one with `data-server pack {source.location} FOLDER`.")
+            raise UsageError(
+                f"{source.location}: --mmap needs a pack, which is a folder with a manifest.json.\n"
+                "Make one with `data-server pack SOURCE FOLDER`."
+            )
 
     def _read(self, source: Source, options: Options, warnings: list[str]) -> Store | Builder:
         files = [] if is_python(source.location) else source.files()
@@ -87,7 +90,7 @@ class Loader:
         self, source: Source, files: list[Path], options: Options, warnings: list[str], *, trusted: bool
     ) -> Builder:
         context = Context(Faults(source.location, self.request.skip_bad), Allocator(self.spill_to), self.progress)
-        builder = Builder(context, options, self.limit)
+        builder = Builder(context, options, self.limit, many_files=len(files) > 1)
         with _naming("--preprocess"):
             functions = [user_code.find(spec) for spec in options.preprocess]
         runs_code = bool(functions or trusted or not files)

@@ -89,8 +89,7 @@ def write_pack(store: Store, folder: Path, options: list[str], progress: Progres
         }
         manifest = {"format": FORMAT, "version": VERSION, "checksum": _checksum(content), "content": content}
         draft = folder / f"{generation}-manifest.tmp"
-        with draft.open("w") as file:
-            json.dump(manifest, file)
+        draft.write_text(json.dumps(manifest))
         for path in (draft, folder):
             _sync(path)
         draft.replace(folder / MANIFEST)

@@ -9,7 +9,8 @@ from graphfeed_protos.dtypes import DTYPES
 from . import indexes, names, shapes
 from .faults import Faults
 from .fills import fill_bytes
-from .graphs import Family, Item, ambiguous_index, is_maybe_endpoint
+from .graphs import Family, Item, is_maybe_endpoint
+from .shapes import ambiguous_index
 
 CATEGORY_FILL = -100  # no code, and what torch's losses ignore
 
@@ -92,7 +93,15 @@ class Decider:
             raise ambiguous_index(leaf.name, self._faults, f" (it stands beside {partner})")
         if guessable and (names.says_index(item.key) or (graph.is_pyg and "batch" in str(item.key))):
             raise ambiguous_index(leaf.name, self._faults)
+        if guessable and shape == (None, 2) and not graph.is_pyg and not self._has_known_rows(item, graph):
+            raise ambiguous_index(leaf.name, self._faults, " (its shape is [E, 2])")
         return "concat"
+
+    def _has_known_rows(self, item: Item, graph: Family) -> bool:
+        """Whether most samples have a row for each node, or for each edge."""
+        kept = self._kept()
+        counts = [*graph.node_sets.values(), *(each for _, each in self.edge_counts(graph))]
+        return any((item.leaf.shapes[kept, 0] == each[kept]).mean() > 0.5 for each in counts)
 
     def _pad(self, item: Item) -> Decision:
         leaf, rule = item.leaf, item.rule

@@ -122,5 +122,10 @@ def key_text(key: Any) -> str:
     return "__".join(map(str, key)) if isinstance(key, tuple) else str(key)
 
 
+def is_unicode(text: str) -> bool:
+    """JSON can spell half a surrogate pair, which no protobuf string can carry."""
+    return text.isascii() or not any("\ud800" <= letter <= "\udfff" for letter in text)
+
+
 def child_name(parent: str, key: Any) -> str:
     return f"{parent}.{key_text(key)}" if parent else key_text(key)

@@ -14,6 +14,7 @@ from . import numbers
 from .buffer import Buffer
 from .columns import BYTE, Column, Tensors, Values, as_list
 from .options import Rule
+from .schema import is_unicode
 
 
 @dataclass
@@ -171,12 +172,13 @@ def _settle_category(column: Column, kept: np.ndarray) -> Leaf:
         for value, position in zip(chunk, positions):
             names = value if type(value) in (list, tuple) else [value]
             kinds = {int if kind is bool else kind for kind in map(type, [*names, *islice(codes, 1)])}
-            if kinds <= {str} or (kinds <= {int} and all(abs(name) < 2**63 for name in names)):
+            is_text = kinds <= {str} and all(map(is_unicode, names))
+            if is_text or (kinds <= {int} and all(abs(name) < 2**63 for name in names)):
                 found = np.array([codes.setdefault(name, len(codes)) for name in names], np.int64)
                 arrays.append(found if names is value else found.reshape(()))
                 good.append(position)
             else:
-                problem = f"{reprlib.repr(value)} is no category: they are all strings, or all integers."
+                problem = f"{reprlib.repr(value)} is no category: they are all valid strings, or all int64."
                 column.context.faults.sample(position, column.name, problem)
         if arrays:
             result.add(arrays, good)

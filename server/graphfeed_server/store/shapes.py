@@ -51,6 +51,15 @@ def require_widths(name: str, shapes: np.ndarray, axis: int | None, faults: Faul
     shapes[np.ix_(harmless, fixed)] = usual
 
 
+def ambiguous_index(name: str, faults: Faults, hint: str = "") -> Exception:
+    return faults.stop(
+        name,
+        f"it may or may not hold node numbers{hint}, and a wrong guess would give wrong batches.",
+        f"If it does, pass --rule {name}=index (or index:NODES), which adds the nodes of the graphs before it. "
+        f"If not, pass --rule {name}=concat, or pad outside a graph.",
+    )
+
+
 def edge_axis(leaf: Leaf, key: object, faults: Faults, *, chosen: bool, pyg: bool) -> int:
     """1 for [2, E], and 0 for [E, 2]."""
     arity = 3 if key == "face" else 2
@@ -59,6 +68,8 @@ def edge_axis(leaf: Leaf, key: object, faults: Faults, *, chosen: bool, pyg: boo
     if (rows is None) != (columns is None):
         usual_rows, usual_columns = ((sizes == arity).mean() for sizes in shapes.T)
         if max(usual_rows, usual_columns) <= 0.5 or usual_rows == usual_columns:
+            if rows is None and columns != arity and not chosen:
+                raise ambiguous_index(leaf.name, faults, f" (its shape is [any, {columns}])")
             return 0 if rows is None else 1
     as_rows, as_columns = (int((sizes == arity).sum()) for sizes in shapes.T)
     if as_rows != as_columns:

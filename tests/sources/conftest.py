@@ -1,0 +1,1 @@
+from support.loads import quick_collections  # noqa: F401

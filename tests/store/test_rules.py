@@ -1,0 +1,258 @@
+"""Each rule gives what its name says, and a doubtful field stops the load."""
+
+import collections
+import json
+
+import numpy as np
+import pytest
+import torch
+from torch import tensor
+
+from support.graphs import assert_right, assert_same, random_graphs
+from support.loads import assert_holds, assert_says, batches, live, own, refusal, saved, whole, written
+from support.servers import load
+
+GRAPHS = random_graphs(8)
+Example = collections.namedtuple("Example", "tokens label")
+
+
+def with_field(name, make):
+    return [graph | {name: make(graph)} for graph in GRAPHS]
+
+
+def json_lines(rows):
+    return written("\n".join(map(json.dumps, rows)), "data.jsonl")
+
+
+def test_pad_fills_every_dimension_that_varies():
+    samples = [{"grid": torch.ones(shape)} for shape in [(1, 2, 3), (2, 2, 1), (0, 2, 2)]]
+    expected = torch.full((3, 2, 2, 3), -1.5)
+    expected[0, :1], expected[1, :, :, :1] = 1, 1
+    batch = whole(saved(samples), rule="grid=pad:-1.5")
+    assert_same(own(batch), {"grid": expected, "grid_lengths": tensor([[1, 3], [2, 1], [0, 2]])})
+
+
+def test_each_batch_is_padded_to_its_own_longest():
+    first, second = batches(json_lines([{"in": {"ids": ids}} for ids in ([1], [], [2, 3, 4], [5])]), 2)
+    assert_same(own(first), {"in": {"ids": tensor([[1], [0]])}, "in.ids_lengths": tensor([1, 0])})
+    assert_same(second["in"]["ids"], tensor([[2, 3, 4], [5, 0, 0]]))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.int8, torch.complex64])
+def test_the_padding_value_takes_the_fields_dtype(dtype):
+    batch = whole(saved([{"a": torch.ones(n, dtype=dtype)} for n in (1, 2)]), rule="a=pad:-100")
+    assert_same(batch["a"], tensor([[1, -100], [1, 1]], dtype=dtype))
+
+
+def test_categories_are_codes_of_the_sorted_names():
+    rows = [{"kind": "b", "tags": ["z", "x"], "id": tensor(70)}, {"kind": "a", "tags": [], "id": tensor(-5)}]
+    source, rule = saved(rows), "kind=category,tags=category,id=category"
+    assert_holds(whole(source, rule=rule), kind=tensor([1, 0]), tags=tensor([[1, 0], [-100, -100]]), id=tensor([1, 0]))
+    assert [field.categories for field in load(source, rule=rule)[0].fields] == [["a", "b"], ["x", "z"], [-5, 70]]
+
+
+def test_list_keeps_values_and_subtrees_as_they_are():
+    samples = [
+        {"text": "é\ud800", "maybe": None, "ragged": [[1], [2, 3]], "tree": {"a": (1, tensor([2.0])), 3: b"x"}},
+        {"text": "", "maybe": 2**63, "ragged": [], "tree": {}},
+    ]
+    batch = whole(saved(samples), rule="tree=list")
+    assert_same(own(batch), {key: [sample[key] for sample in samples] for key in samples[0]})
+
+
+def test_python_numbers_become_tensors():
+    rows = [{"i": 2**62 + 1, "f": 1, "b": True, "m": [[1, 2]]}, {"m": [[0.5, 3]], "b": False, "f": 0.5, "i": -1}]
+    expected = {"i": tensor([2**62 + 1, -1]), "f": tensor([1, 0.5]), "b": tensor([True, False])}
+    assert_holds(whole(json_lines(rows)), **expected, m=tensor([[[1, 2]], [[0.5, 3]]]))
+    late_float = whole(json_lines([{"f": 1}] * 2500 + [{"f": 0.5}]))
+    assert_same(late_float["f"], tensor([1] * 2500 + [0.5]))
+
+
+def test_tuples_named_tuples_and_bare_samples_keep_their_shape():
+    batch = whole(saved([(graph, tensor([at, 1.0]), [graph["y"][:1], "s"]) for at, graph in enumerate(GRAPHS)]))
+    assert_right(batch[0], GRAPHS)
+    firsts = torch.stack([graph["y"][:1] for graph in GRAPHS])
+    assert_same(batch[1:], (tensor([[at, 1.0] for at in range(8)]), [firsts, ["s"] * 8]))
+    named = whole(live([Example([1, 2], 0), Example([3], 1)]), rule="0=pad:9")
+    assert_same((named.tokens, named.label), (tensor([[1, 2], [3, 9]]), tensor([0, 1])))
+    assert_same(whole(saved([[1, 2], [3]]), rule="sample=pad:-1"), tensor([[1, 2], [3, -1]]))
+
+
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr, torch.sparse_csc])
+@pytest.mark.parametrize("make", [saved, live])
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_sparse_tensors(layout, make):
+    dense = [{"x": torch.randn(n, 4).relu(), "adj": torch.randn(n, n).relu()} for n in (2, 1, 3)]
+    samples = [{"graph": {key: value.to_sparse(layout=layout) for key, value in graph.items()}} for graph in dense]
+    samples = [sample | {"bag": torch.eye(3).mul(at).to_sparse(layout=layout)} for at, sample in enumerate(samples)]
+    batch = whole(make(samples))
+    assert batch["graph"]["adj"].layout == layout
+    assert_same(batch["graph"]["adj"].to_dense(), torch.block_diag(*(graph["adj"] for graph in dense)))
+    assert_same(batch["graph"]["x"].to_dense(), torch.cat([graph["x"] for graph in dense]))
+    assert_same(batch["graph"]["ptr"], tensor([0, 2, 3, 6]))
+    assert_same(batch["bag"].to_dense(), torch.stack([torch.eye(3) * at for at in range(3)]))
+    assert_same(whole(make(samples), rule="bag=list")["bag"], [sample["bag"] for sample in samples])
+
+
+@pytest.mark.filterwarnings(r"ignore:.*saved as \[E, 2\]")
+def test_each_index_counts_its_own_nodes():
+    pairs = tensor([[0, 1, 1], [2, 0, 1]])
+    sample = {"x_s": torch.ones(2, 1), "x_t": torch.ones(3, 1), "edge_index_s": pairs % 2, "edge_index_t": pairs}
+    batch = whole(
+        saved([sample | {"links": pairs.T, "root": tensor([1])}] * 2), rule="links=index:x_s+x_t,root=index:x_t"
+    )
+    assert_holds(
+        batch,
+        edge_index_s=torch.cat([pairs % 2, pairs % 2 + 2], 1),
+        edge_index_t=torch.cat([pairs, pairs + 3], 1),
+        links=torch.cat([pairs, pairs + tensor([[2], [3]])], 1),
+        root=tensor([1, 4]),
+        x_t_batch=tensor([0, 0, 0, 1, 1, 1]),
+    )
+
+
+def test_senders_and_receivers_are_indexes_and_num_nodes_counts():
+    rows = [{"num_nodes": n, "senders": [0, 1], "receivers": [1, 0], "edges": [[7, 7], [8, 8]]} for n in (3, 2)]
+    batch = whole(json_lines(rows), rule="edges=concat")
+    assert_holds(batch, senders=tensor([0, 1, 3, 4]), receivers=tensor([1, 0, 4, 3]), ptr=tensor([0, 3, 5]))
+
+
+@pytest.mark.parametrize(("dtype", "batched"), [(torch.uint8, torch.int64), (torch.int32, torch.int32)])
+def test_a_narrow_index_cannot_overflow(dtype, batched):
+    graph = {"x": torch.zeros(200, 1), "edge_index": tensor([[199], [0]], dtype=dtype)}
+    assert_same(whole(saved([graph] * 2))["edge_index"], tensor([[199, 399], [0, 200]], dtype=batched))
+
+
+CLEAN = [
+    *GRAPHS,
+    GRAPHS[0] | {"edge_index": tensor([[0, 1], [2, 2]])},
+    GRAPHS[1] | {"edge_index": torch.zeros(2, 0).long()},
+]
+HABITS = {
+    "[E, 2] edges": lambda at, graph: graph | {"edge_index": graph["edge_index"].T},
+    "empty float edges": lambda at, graph: graph | {"edge_index": tensor([])} if at == 9 else graph,
+    "an empty list of edges": lambda at, graph: graph | {"edge_index": []} if at == 9 else graph,
+    "keys in another order": lambda at, graph: dict(reversed(graph.items())) if at % 2 else graph,
+    "numpy": lambda at, graph: {key: value.numpy() for key, value in graph.items()} if at % 2 else graph,
+    "lists": lambda at, graph: {key: value.tolist() for key, value in graph.items()},
+    "gradients": lambda at, graph: graph | {"x": graph["x"].clone().requires_grad_()},
+}
+
+
+@pytest.mark.parametrize("habit", HABITS)
+@pytest.mark.parametrize("make", [saved, live])
+@pytest.mark.filterwarnings(r"ignore:.*saved as \[E, 2\]")
+def test_files_as_people_save_them_give_the_same_batches(habit, make):
+    source = make([HABITS[habit](at, graph) for at, graph in enumerate(CLEAN)])
+    assert_same(batches(source, 3), batches(saved(CLEAN), 3))
+    assert load(source)[0].fingerprint == load(saved(CLEAN))[0].fingerprint
+
+
+def test_rows_of_edges_warn_under_pygs_name_and_stay_under_others():
+    expected = whole(saved(GRAPHS))["edge_index"]
+    path = saved(with_field("edge_index", lambda graph: graph["edge_index"].T))
+    with pytest.warns(UserWarning, match=r"saved as \[E, 2\]"):
+        assert_same(whole(path)["edge_index"], expected)
+    assert_same(whole(path, rename="edge_index=edges")["edges"], expected.T)
+
+
+def neighbours(graph):
+    return torch.zeros(len(graph["x"]), 3).long()
+
+
+def without_edges(**fields):
+    return [{"x": graph["x"]} | {key: make(graph["edge_index"]) for key, make in fields.items()} for graph in GRAPHS]
+
+
+DOUBTS = {
+    "src": (without_edges(src=lambda pairs: pairs[0], dst=lambda pairs: pairs[1]), "src=index"),
+    "bonds": (without_edges(bonds=lambda pairs: pairs.T), "bonds=index"),
+    "links": (without_edges(links=lambda pairs: pairs), "links=index"),
+    "cluster_index": (with_field("cluster_index", lambda graph: graph["y"] * 0), "cluster_index=concat"),
+    "knn_index": (with_field("knn_index", neighbours), "knn_index=index"),
+    "labels": ([{"labels": [1] * n} for n in (1, 2)], "labels=pad:-100"),
+    "edge_index": ([{"edge_index": graph["edge_index"]} for graph in GRAPHS], "edge_index=index:NODES"),
+    "edges": ([{"x": torch.ones(3, 1), "edges": tensor([[0, 1], [2, 0]])}] * 2, "edges=index"),
+    "1": ([(graph["x"], graph["edge_index"]) for graph in GRAPHS], "1=index"),
+}
+
+
+@pytest.mark.parametrize("field", DOUBTS)
+def test_a_doubtful_field_stops_the_load_and_names_the_rule(field):
+    samples, rule = DOUBTS[field]
+    assert_says(refusal(saved(samples), skip_bad=True), "data.pt", f"field {field}:", f"--rule {rule}")
+
+
+def test_a_table_of_neighbours_is_never_guessed_or_transposed():
+    from torch_geometric.data import Data
+
+    source = live([Data(**graph) for graph in with_field("knn_index", neighbours)])
+    assert "--rule knn_index=index" in refusal(source)
+    batch = whole(source, rule="knn_index=index")
+    assert_same(batch.knn_index, batch.ptr[batch.batch, None].expand(-1, 3))
+
+
+def test_pairs_of_integers_for_each_node_or_edge_are_no_doubt():
+    samples = [graph | {"atom": neighbours(graph)[:, :2], "bond": graph["edge_index"].T} for graph in GRAPHS]
+    assert_right(whole(saved(samples)), samples)
+
+
+FAULTS = {
+    "edge past the end": ("edge_index", tensor([[0], [99]]), "refers to node 99"),
+    "negative edge": ("edge_index", tensor([[0], [-1]]), "refers to node -1"),
+    "other layout": ("edge_index", torch.zeros(5, 2).long(), "[5, 2]"),
+    "other width": ("x", torch.zeros(len(GRAPHS[0]["x"]), 4), "4]"),
+    "other dtype": ("x", GRAPHS[0]["x"].double(), "float64"),
+    "other rank": ("y", GRAPHS[0]["y"][:, None], "1 dimensions"),
+    "a row short": ("y", GRAPHS[0]["y"][1:], "nodes"),
+    "None": ("y", None, "not a tensor"),
+    "a fraction": ("y", [0.5] * len(GRAPHS[0]["y"]), "int64"),
+    "missing": ("y", ..., "is missing"),
+    "extra": ("more", 1, "missing from sample"),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("position", [0, 5])
+def test_a_bad_sample_is_named_or_skipped_and_counted(fault, position):
+    field, value, problem = FAULTS[fault]
+    bad = {key: item for key, item in (GRAPHS[0] | {field: value}).items() if item is not ...}
+    path = saved(samples := [*GRAPHS[:position], bad, *GRAPHS[position:]])
+    assert_says(refusal(path), f"{path}, sample {position}, field {field}: ", problem, "--skip-bad")
+    with pytest.warns(UserWarning, match="skipped 1 bad"):
+        batch = whole(path, skip_bad=True)
+    assert batch["sample_index"].tolist() == [at for at in range(9) if at != position]
+    assert_right(batch, samples)
+
+
+@pytest.mark.parametrize("key", ["batch", "ptr", "sample_index", "sample_mask", "batch_size"])
+def test_a_field_with_one_of_our_names_needs_a_new_one(key):
+    path = saved(with_field(key, lambda _: 7))
+    assert_says(refusal(path), path, f"field {key}", f"--rename {key}=")
+    assert_same(whole(path, rename=f"{key}=mine")["mine"], tensor([7] * 8))
+
+
+@pytest.mark.parametrize(
+    ("value", "rule", "problem"),
+    [
+        (np.array(["2020-01-01"], "datetime64[ns]"), "", "datetime64"),
+        (np.timedelta64(3, "ns"), "a=list", "timedelta64"),
+        (np.ones(2, np.longdouble), "", "longdouble"),
+        (2**63, "", "int64"),
+        (2**70, "", "64 bits"),
+        (1e300, "", "float32"),
+        ({1, 2}, "", "set"),
+        ("\ud800", "a=category", "valid strings"),
+        (0.5, "a=category", "no category"),
+        (torch.ones(2, dtype=torch.uint8), "a=pad:-100", "cannot hold -100"),
+    ],
+    ids=ascii,
+)
+def test_a_value_that_a_batch_cannot_hold_is_named(value, rule, problem):
+    message = refusal(live([{"a": value}]), rule=rule)
+    assert_says(message, "field a", problem)
+    assert message.encode()
+
+
+def test_a_key_that_is_not_unicode_is_named():
+    assert_says(refusal(json_lines([{"a\ud800": 1}] * 2)).encode().decode(), "not valid Unicode")
