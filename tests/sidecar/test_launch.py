@@ -1,0 +1,149 @@
+"""`launch` and `run`: a server that its users share, and that leaves with the last of them."""
+
+import contextlib
+import fcntl
+import os
+import pty
+import shutil
+import signal
+import struct
+import subprocess
+import sys
+import tempfile
+import termios
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import graphfeed
+from graphfeed_protos import calls
+from graphfeed_protos.address import Address, private_folder
+from graphfeed_protos.lease import Lease
+from graphfeed_protos.loading import LoadRequest, Source
+from support.graphs import indices_of
+from support.servers import data_server, wait_until
+from support.sidecar import is_gone
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_left(monkeypatch):
+    with tempfile.TemporaryDirectory() as folder:
+        monkeypatch.setenv("TMPDIR", folder)
+        monkeypatch.setattr(tempfile, "tempdir", folder)
+        yield
+        wait_until(lambda: not os.listdir(private_folder()))
+
+
+def pid_at(address):
+    return calls.status(Address(str(address)), 30).pid
+
+
+def test_four_ranks_share_one_server_that_leaves_with_the_last_even_after_kill_9(source, graphs):
+    code = "import graphfeed, sys; print(graphfeed.launch(sys.argv[1]).address, flush=True); input()"
+    with contextlib.ExitStack() as stack:
+        ranks = []
+        for _ in range(4):
+            rank = subprocess.Popen([sys.executable, "-c", code, source], stdin=-1, stdout=-1, text=True)
+            ranks.append(stack.enter_context(rank))
+            stack.callback(rank.kill)
+        (address,) = {rank.stdout.readline().strip() for rank in ranks}
+        pid = pid_at(address)
+        for rank in ranks:
+            assert indices_of(graphfeed.RemoteGraphDataset(batch_size=60, address=address)) == list(range(len(graphs)))
+            assert pid_at(address) == pid
+            rank.kill()
+            rank.wait()
+    wait_until(lambda: is_gone(pid))
+
+
+def test_launch_sets_the_default_and_shares_only_equal_requests(source, tmp_path):
+    copy = shutil.copy(source, tmp_path)
+    with graphfeed.launch(copy) as first, graphfeed.launch({"train": copy}) as same:
+        pid = pid_at(first.address)
+        with graphfeed.launch(copy, rename={"y": "label"}) as renamed:
+            assert "label" in next(iter(graphfeed.RemoteGraphDataset()))
+        assert "y" in next(iter(graphfeed.RemoteGraphDataset()))
+        os.utime(copy, (1, 1))
+        with graphfeed.launch(copy) as newer:
+            assert first.address == same.address and len({first.address, renamed.address, newer.address}) == 3
+    assert "GRAPHFEED_ADDRESS" not in os.environ and not os.listdir(private_folder()) and is_gone(pid)
+
+
+def test_launching_again_replaces_a_killed_server_for_those_who_use_it(source, graphs):
+    with graphfeed.launch(source) as first:
+        batches = iter(graphfeed.RemoteGraphDataset())
+        next(batches)
+        os.kill(pid := pid_at(first.address), signal.SIGKILL)
+        wait_until(lambda: is_gone(pid))
+        with graphfeed.launch(source):
+            assert indices_of(batches) == list(range(1, len(graphs)))
+
+
+def test_a_failed_load_raises_its_reason_in_every_caller(source):
+    with ThreadPoolExecutor(4) as pool:
+        callers = [pool.submit(graphfeed.launch, source, drop="colour") for _ in range(4)]
+    for caller in callers:
+        assert isinstance(caller.exception(), graphfeed.GraphFeedError) and "colour" in str(caller.exception())
+
+
+def test_whoever_joins_as_the_server_leaves_gets_one_that_stays(source):
+    request = LoadRequest((Source.of(str(source)),))
+    lease = Lease(request, 120)
+    with ThreadPoolExecutor(3) as pool:
+        for round in range(4):
+            leaving = pool.submit(lease.close)
+            if round % 2:  # wait until it has begun to leave
+                wait_until(lambda: not os.path.exists(lease.address.path))  # noqa: B023
+            other, lease = pool.map(lambda _: Lease(request, 120), range(2))
+            leaving.result()
+            pid = pid_at(other.address)
+            other.close()
+            assert pid_at(lease.address) == pid
+    lease.close()
+
+
+def test_run_serves_its_command_and_exits_with_its_code(source):
+    done = data_server("run", source, "--", "sh", "-c", "data-server status && exit 7", check=False)
+    assert done.returncode == 7 and done.stdout.startswith("ready at") and not os.listdir(private_folder())
+
+
+def test_run_starts_no_command_after_a_failure(source):
+    for words, code, message in (
+        ([source, "--", "no-such-command"], 127, "no such command"),
+        ([source], 1, "no command to run"),
+        ([source.with_name("absent.pt"), "--", "echo", "ran"], 1, "absent.pt"),
+        ([source, "--max-streams=none", "--", "echo", "ran"], 1, "--max-streams none"),
+    ):
+        done = data_server("run", *words, check=False)
+        assert (
+            (done.returncode, done.stdout) == (code, "") and message in done.stderr and "Traceback" not in done.stderr
+        )
+
+
+def test_run_passes_signals_on(source):
+    script = "trap 'echo usr1' USR1; trap 'echo int' INT; echo up; while :; do sleep 0.05; done"
+    command = ["env", "--default-signal", "data-server", "run", source, "--", "sh", "-c", script]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True) as job:
+        try:
+            assert job.stdout.readline() == "up\n"
+            for number, line in ((signal.SIGUSR1, "usr1\n"), (signal.SIGINT, "int\n")):
+                job.send_signal(number)
+                assert job.stdout.readline() == line
+        finally:
+            job.terminate()
+    assert job.returncode == 128 + signal.SIGTERM
+
+
+def test_a_terminal_shows_a_bar_and_killing_run_ends_the_load(gated_source):
+    ours, theirs = pty.openpty()
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 100, 0, 0))
+    with subprocess.Popen(["data-server", "run", gated_source, "--", "true"], stderr=theirs) as job:
+        os.close(theirs)
+        try:
+            shown = b""
+            while shown.count(b"\rreading samples") < 3:
+                shown += os.read(ours, 4096)
+        finally:
+            job.kill()
+    os.close(ours)
+    assert b"\n" not in shown
