@@ -26,7 +26,7 @@ def containers():
 
     graphs = [Data(**graph(n), num_nodes=n) for n in (2, 3)]
     return [
-        [graph(2), graph(3)],
+        [graph(2), graph(3)] * 5,
         InMemoryDataset.collate(graphs),
         {"a": HeteroData({"n": {"x": torch.ones(2, 1)}, ("n", "to", "n"): {"edge_index": graph(2)["edge_index"]}})},
         {"x": torch.ones(2, 2), "label": np.arange(2), "name": np.array(["a", "b"])},

@@ -136,6 +136,12 @@ def test_slices_of_an_in_memory_dataset_and_the_dataset_itself():
     assert_like_pyg(whole(saved(dataset), trust=True), graphs)
 
 
+def test_a_short_list_is_not_taken_for_samples_unseen():
+    graphs = plain_graphs()
+    assert_like_pyg(whole(saved(list(InMemoryDataset.collate(graphs)))), graphs)
+    assert "2 long lists of graphs" in refusal(saved([graphs * 10, graphs * 10]))
+
+
 def test_an_edge_index_object_is_an_index():
     graphs = [Data(**graph) for graph in random_graphs(4)]
     wrapped = [Data(x=graph.x, edge_index=EdgeIndex(graph.edge_index), y=graph.y) for graph in graphs]

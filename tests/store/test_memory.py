@@ -81,6 +81,13 @@ def test_an_endless_source_is_stopped(monkeypatch):
     assert_says(done.stderr, "endless.py:rows", "does not fit", "--mmap")
 
 
+def test_a_pickle_that_swells_is_stopped_while_it_is_read(monkeypatch):
+    monkeypatch.setenv(memory.LIMIT_VARIABLE, "300M")
+    tuple_of_empty_dicts = b"\x80\x02(" + b"}" * 5_000_000 + b"tN\x86."
+    done = data_server("inspect", written(tuple_of_empty_dicts, "a.pkl"), check=False)
+    assert_says(done.stderr, "a.pkl", "does not fit", "--mmap")
+
+
 def cycle(container):
     if isinstance(container, list):
         container += [container, container]

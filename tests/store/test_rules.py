@@ -135,6 +135,7 @@ HABITS = {
     "keys in another order": lambda at, graph: dict(reversed(graph.items())) if at % 2 else graph,
     "numpy": lambda at, graph: {key: value.numpy() for key, value in graph.items()} if at % 2 else graph,
     "lists": lambda at, graph: {key: value.tolist() for key, value in graph.items()},
+    "a tuple of lists": lambda at, graph: graph | {"edge_index": tuple(graph["edge_index"].tolist())},
     "gradients": lambda at, graph: graph | {"x": graph["x"].clone().requires_grad_()},
 }
 
@@ -168,6 +169,10 @@ DOUBTS = {
     "src": (without_edges(src=lambda pairs: pairs[0], dst=lambda pairs: pairs[1]), "src=index"),
     "bonds": (without_edges(bonds=lambda pairs: pairs.T), "bonds=index"),
     "links": (without_edges(links=lambda pairs: pairs), "links=index"),
+    "ring": (without_edges(ring=lambda pairs: pairs[:, :5]), "ring=index"),
+    "edge_index.0": (without_edges(edge_index=tuple), "edge_index.0=index"),
+    "hops_index.0": (with_field("hops_index", lambda graph: [graph["edge_index"][0]]), "hops_index.0=index"),
+    "senders": (without_edges(senders=lambda pairs: pairs[0].float()), "senders=concat"),
     "cluster_index": (with_field("cluster_index", lambda graph: graph["y"] * 0), "cluster_index=concat"),
     "knn_index": (with_field("knn_index", neighbours), "knn_index=index"),
     "labels": ([{"labels": [1] * n} for n in (1, 2)], "labels=pad:-100"),
@@ -190,6 +195,22 @@ def test_a_table_of_neighbours_is_never_guessed_or_transposed():
     assert "--rule knn_index=index" in refusal(source)
     batch = whole(source, rule="knn_index=index")
     assert_same(batch.knn_index, batch.ptr[batch.batch, None].expand(-1, 3))
+
+
+def test_the_parts_of_a_tuple_of_edges_can_be_indexes():
+    batch = whole(saved(without_edges(edge_index=tuple)), rule="edge_index.0=index,edge_index.1=index")
+    assert_same(batch["edge_index"], tuple(whole(saved(GRAPHS))["edge_index"]))
+
+
+def test_a_vector_about_the_whole_graph_does_not_pass_for_its_nodes():
+    samples = [{"z": torch.ones(50), "node_attr": graph["x"], "edge_index": graph["edge_index"]} for graph in GRAPHS]
+    assert_says(refusal(saved(samples)), "field node_attr", "50 nodes")
+    assert_holds(whole(saved(samples), rename="node_attr=x"), ptr=whole(saved(GRAPHS))["ptr"])
+
+
+def test_edges_that_are_missing_from_one_graph_do_not_make_a_list_of_all():
+    samples = without_edges(edges=lambda pairs: pairs.T.tolist())
+    assert "sample 8, field edges" in refusal(saved([*samples, samples[0] | {"edges": None}]))
 
 
 def test_pairs_of_integers_for_each_node_or_edge_are_no_doubt():

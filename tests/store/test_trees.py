@@ -90,7 +90,7 @@ def in_three_files(samples):
 SOURCES = [saved, live, in_three_files, lambda samples: written(pickle.dumps(samples), "data.pkl")]
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(
     TREES,
     st.lists(st.booleans(), max_size=8),

@@ -13,9 +13,8 @@ from graphfeed_protos.errors import LoadError
 from ..limits import MAX_DIMENSIONS
 from .collated import is_collated, separate
 from .columns import PYTHON_REMEDY, dict_rows, is_array, length_of, rows_of
-from .samples import Graph, Sink, StoredTensor, add_all
+from .samples import FEW_PARTS, Graph, Sink, StoredTensor, add_all
 
-_FEW_PARTS = 8  # a tuple this short may be (X, y, ...), and a longer one of like parts is samples
 _FEW_KEYS = 32  # a dict this small may be named fields, and a larger one of like values may be ids
 _WORDS = re.compile(r"[A-Za-z][a-z_ ]*")
 _FIELD_WORDS = re.compile(
@@ -67,7 +66,7 @@ def _samples_in(container: Any) -> Iterable[Any]:
         return separate(container)
     if isinstance(container, tuple):
         return _tuple_samples(container)
-    if 1 < len(container) <= _FEW_PARTS and all(map(_is_list_of_many_graphs, container)):
+    if 1 < len(container) <= FEW_PARTS and all(map(_is_list_of_many_graphs, container)):
         raise _several_datasets(f"it holds {len(container)} long lists of graphs")
     return container
 
@@ -81,7 +80,7 @@ def _tuple_samples(parts: tuple[Any, ...]) -> Iterable[Any]:
     if None in lengths or all(_is_tuple(part) for part in parts):
         return parts
     alike = len({_kind(part) for part in parts}) == 1
-    if alike and len(parts) > _FEW_PARTS:
+    if alike and len(parts) > FEW_PARTS:
         return parts
     if alike and len(parts) > 1 and _holds_mappings(parts[0]):
         raise _several_datasets(f"it holds a tuple of {len(parts)} lists of samples")
@@ -182,7 +181,7 @@ def _holds_mappings(value: Any) -> bool:
 
 def _is_record(value: Any) -> bool:
     """Like (graph, label): the parts of one sample, which no column would mix."""
-    if is_array(value) or len(value) > _FEW_PARTS:
+    if is_array(value) or len(value) > FEW_PARTS:
         return False
     parts = {(isinstance(part, dict), length_of(part) is None) for part in value if part is not None}
     return len(parts) > 1

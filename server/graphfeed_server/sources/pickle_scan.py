@@ -16,11 +16,13 @@ from .. import memory
 from ..limits import MAX_NESTING
 from ..native import compiled, copy_bytes, little_endian
 from .file_image import BLOCK_BYTES, FileImage, damaged
+from .samples import FEW_PARTS
 
 SINK_GLOBAL = ("graphfeed", "sink")
 _MAX_DEPTH = 4 * MAX_NESTING  # an object takes about four levels of a pickle
 _FREE_ITEMS, _ITEMS_PER_BYTE = 2.0**24, 1000.0
 _PIECE_BYTES = 128 << 10
+_CHECK_BYTES = 512 << 10
 
 # What an opcode does.
 _INVALID, _BUILD, _FILL, _MARK, _PUT, _GET, _POP, _DUP, _SKIP, _STOP = range(10)
@@ -30,7 +32,7 @@ _TO_MARK = -1
 # Why a scan returned.
 _DONE, _NEEDS_BYTES, _NEEDS_STACK, _NEEDS_MEMO, _BROKEN, _TOO_DEEP, _TOO_BIG = range(7)
 # A scan's state.
-_AT, _HEIGHT, _MARKS, _PUTS, _FIRST, _REBUILT = range(6)
+_AT, _HEIGHT, _MARKS, _PUTS, _FIRST, _REBUILT, _LENGTH = range(7)
 # A rewrite's state, after _AT and _PUTS.
 _LITERAL, _FREE, _SLOTS = 1, 2, 4
 _LONG_BINPUT, _LONG_BINGET, _EMPTY_LIST = ord("r"), ord("j"), ord("]")
@@ -89,7 +91,7 @@ class PickleScanner:
 
     def scan(self, start: int, limit: int) -> int:
         """Returns where the pickle ends. Reads more of the image, up to `limit`, as needed."""
-        state = np.array([start, 0, 0, 0, -1, 0], np.int64)
+        state = np.array([start, 0, 0, 0, -1, 0, 0], np.int64)
         while True:
             filled = min(limit, self._image.filled) if self._image else limit
             stop = min(filled, int(state[_AT]) + 4 * BLOCK_BYTES)
@@ -109,8 +111,10 @@ class PickleScanner:
                 raise _refusal(outcome, int(state[_AT]))
         self._range, self._first, self._puts = (start, int(state[_AT])), int(state[_FIRST]), int(state[_PUTS])
         _, depth, memo_index, _ = self._stack[0]
-        is_list = self._data[self._first] == _EMPTY_LIST and not state[_REBUILT]
-        self.is_list_of_containers = is_list and depth > 1 and not (memo_index >= 0 and self._reads[int(memo_index)])
+        is_list = self._data[self._first] == _EMPTY_LIST and not state[_REBUILT] and state[_LENGTH] > FEW_PARTS
+        self.is_long_list_of_containers = (
+            is_list and depth > 1 and not (memo_index >= 0 and self._reads[int(memo_index)])
+        )
         return self._range[1]
 
     def pieces(self, *, into_sink: bool, release: bool) -> Iterator[bytes]:
@@ -122,7 +126,11 @@ class PickleScanner:
         slots, free = np.zeros(self._puts + 1, np.int32), np.empty(self._puts + 1, np.int32)
         if release:
             self._released = self._released or start
+        checked = start
         while state[_AT] < end:
+            if state[_AT] - checked > _CHECK_BYTES:  # the objects that are built from the pieces take far more
+                checked = int(state[_AT])
+                memory.require(0)
             size = _rewrite(self._data, end, _OPCODES, state, self._reads, slots, free, self._piece)
             if self._image:
                 self._image.progress.tick()
@@ -216,6 +224,8 @@ def _scan(
             for taken in range(height - takes, height):
                 items, depth = items + stack[taken, 0], max(depth, stack[taken, 1] + 1)
             height -= takes
+            if action == _FILL and height == 1:
+                state[_LENGTH] += takes
             if action == _BUILD:
                 state[_REBUILT] |= height == 0 and at != state[_FIRST]
                 stack[height, 0], stack[height, 1], stack[height, 2] = 0, 0, -1

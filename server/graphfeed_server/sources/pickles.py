@@ -52,7 +52,7 @@ def _read_zip(storages: Storages, sink: Sink) -> None:
 
 
 def _add_object(scanner: PickleScanner, storages: Storages, sink: Sink) -> None:
-    if scanner.is_list_of_containers:
+    if scanner.is_long_list_of_containers:
         unpickle(scanner, sink=sink, storages=storages)
     else:
         add_container(unpickle(scanner, storages=storages), sink)
@@ -100,7 +100,7 @@ def _read_plain(image: FileImage, sink: Sink) -> None:
     end = flushed = 0
     while end < image.size:
         start, end = end, scanner.scan(end, image.size)
-        if scanner.is_list_of_containers:
+        if scanner.is_long_list_of_containers:
             sink.add(singles)
             singles = []
             unpickle(scanner, sink=sink)

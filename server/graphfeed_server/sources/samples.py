@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .storages import Storages
 
 CHUNK_SAMPLES = 1000
+FEW_PARTS = 8  # a sequence this short may be (X, y, ...) or [train, val], and a longer one of like parts is samples
 
 
 class Graph(dict[Any, Any]):

@@ -14,6 +14,7 @@ from .. import memory
 from ..limits import MAX_FIELDS, MAX_NESTING
 from ..sources.samples import BadSample, EnoughSamples, Graph, HeteroGraph, SparseTensor, StoredTensor
 from ..sources.storages import Storages
+from . import names
 from .columns import Column, Context, as_list
 from .options import Options
 from .schema import child_name, is_unicode, key_text
@@ -148,7 +149,9 @@ class Builder:
             top = name.partition(".")[0]
             raise stop("", problem, f"Pass --rule {top}=list or --drop {top}, or reshape them with --preprocess.")
         rule = self.options.rule_for(name or ROOT_NAME) if name or not _is_container(values, True) else None
-        if (rule and rule.name == "list") or not _is_container(values, not name):
+        # Edges written as tuples of numbers are one tensor, not many fields.
+        is_edges = names.says_index(name.rpartition(".")[2]) and _is_tuple_of_numbers(values)
+        if (rule and rule.name == "list") or is_edges or not _is_container(values, not name):
             return Column(name or ROOT_NAME, self.context, as_values=bool(rule and rule.name == "list"))
         kind = _usual_kind(values)
         if rule and kind not in ("tuple", "list"):
@@ -233,6 +236,10 @@ def _is_container(values: Sequence[Any], is_root: bool) -> bool:
     if kind == "tuple":
         return (same_length and len(sequences[0]) <= 64) or (is_root and not _is_uniform(sequences[0]))
     return is_root and same_length and not _is_uniform(sequences[0])
+
+
+def _is_tuple_of_numbers(values: Sequence[Any]) -> bool:
+    return _usual_kind(values) == "tuple" and not any(_holds_tensor(value, 0) for value in values)
 
 
 def _is_uniform(items: Sequence[Any]) -> bool:

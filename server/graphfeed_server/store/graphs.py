@@ -44,6 +44,10 @@ class Family:
         return {key: child for key, child in self.children.items() if isinstance(child, Item)}
 
     @property
+    def is_sequence(self) -> bool:
+        return self.branch.kind in ("tuple", "list")
+
+    @property
     def is_pyg(self) -> bool:
         return self.branch.kind in ("data", "hetero")
 
@@ -119,7 +123,7 @@ class GraphFinder:
         if not leaf.shapes[self._kept()].all(1).any() and leaf.ndim in (1, 2):
             return names.says_edge_index(key) or key in (*names.ENDPOINTS, "edges")
         if key in names.ENDPOINTS:
-            return leaf.ndim == 1 and leaf.is_integer
+            return leaf.ndim == 1
         if leaf.ndim != 2 or not names.says_index(key) or (key == "edges" and "senders" in family.children):
             return False
         if names.says_edge_index(key) and (key != "face" or leaf.is_integer):
@@ -129,6 +133,9 @@ class GraphFinder:
         return leaf.is_integer and (as_pyg_has_it or bool((shapes == 2).mean(0).max() > 0.5))
 
     def _nodes_of(self, item: Item, family: Family) -> tuple[str, ...]:
+        key = item.key
+        if family.is_sequence and family.parent and names.says_index(family.key):  # as in edge_index=(src, dst)
+            key, family = family.key, family.parent
         name, parent = item.leaf.name, family.parent
         if item.rule and item.rule.argument:
             source, _, target = item.rule.argument.partition("+")
@@ -139,7 +146,7 @@ class GraphFinder:
             owners = [parent.children.get(node_type) for node_type in (family.key[0], family.key[-1])]
         elif in_hetero and not item.rule:
             raise ambiguous_index(name, self._faults)
-        found = [self._node_field(owner, item.key) if isinstance(owner, Family) else None for owner in owners]
+        found = [self._node_field(owner, key) if isinstance(owner, Family) else None for owner in owners]
         if found[0] and found[1]:
             return found[0], found[1]
         raise self._faults.stop(

@@ -8,6 +8,7 @@ PYG_NODE_DATA = ("feat", "node_type", "n_id")
 # `features` and `z` also name data about a whole graph.
 ALWAYS_PER_NODE = ("x", "node_features", "node_feat", "pos")
 ENDPOINTS = ("senders", "receivers")
+_INDEX_WORDS = ("edges", "edge_list", "face")
 _MAYBE_ENDPOINTS = (
     *(("src", "dst"), ("src", "dest"), ("src", "tgt"), ("source", "target"), ("source", "destination")),
     *(("sources", "targets"), ("row", "col"), ("rows", "cols"), ("from", "to"), ("head", "tail"), ("u", "v")),
@@ -19,7 +20,7 @@ SAMPLE_KEYS = ("sample_index", "sample_mask", "batch_size")
 
 
 def says_index(key: Any) -> bool:
-    return isinstance(key, str) and ("index" in key.lower() or "indices" in key.lower() or key in ("edges", "face"))
+    return isinstance(key, str) and ("index" in key.lower() or "indices" in key.lower() or key in _INDEX_WORDS)
 
 
 def says_edge_index(key: Any) -> bool:
@@ -27,7 +28,7 @@ def says_edge_index(key: Any) -> bool:
 
 
 def says_tensor(key: Any) -> bool:
-    return key in NODE_DATA or key in ENDPOINTS or says_edge_index(key)
+    return key in NODE_DATA or key in ENDPOINTS or key in _INDEX_WORDS or says_edge_index(key)
 
 
 def says_labels(key: Any) -> bool:

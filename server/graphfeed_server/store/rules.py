@@ -93,15 +93,19 @@ class Decider:
             raise ambiguous_index(leaf.name, self._faults, f" (it stands beside {partner})")
         if guessable and (names.says_index(item.key) or (graph.is_pyg and "batch" in str(item.key))):
             raise ambiguous_index(leaf.name, self._faults)
-        if guessable and shape == (None, 2) and not graph.is_pyg and not self._has_known_rows(item, graph):
-            raise ambiguous_index(leaf.name, self._faults, " (its shape is [E, 2])")
+        if guessable and family and family.is_sequence and names.says_index(family.key):
+            raise ambiguous_index(leaf.name, self._faults, f" (it is part of {family.key})")
+        if guessable and not graph.is_pyg and self._could_be_edges(item, shape, graph):
+            raise ambiguous_index(leaf.name, self._faults, " (it has the shape of edges)")
         return "concat"
 
-    def _has_known_rows(self, item: Item, graph: Family) -> bool:
-        """Whether most samples have a row for each node, or for each edge."""
-        kept = self._kept()
-        counts = [*graph.node_sets.values(), *(each for _, each in self.edge_counts(graph))]
-        return any((item.leaf.shapes[kept, 0] == each[kept]).mean() > 0.5 for each in counts)
+    def _could_be_edges(self, item: Item, shape: shapes.Shape, graph: Family) -> bool:
+        """Pairs, without a row for each node or edge. Beside known edges, only a varying number of them counts."""
+        kept, edges = self._kept(), [each for _, each in self.edge_counts(graph)]
+        if len(shape) != 2 or 2 not in shape or 1 in shape or (edges and shape != (None, 2)):
+            return False
+        counts = [*graph.node_sets.values(), *edges]
+        return not any((item.leaf.shapes[kept, 0] == each[kept]).mean() > 0.5 for each in counts)
 
     def _pad(self, item: Item) -> Decision:
         leaf, rule = item.leaf, item.rule

@@ -10,6 +10,7 @@ import numpy as np
 
 from graphfeed_protos.dtypes import DTYPES
 
+from .. import memory
 from . import numbers
 from .buffer import Buffer
 from .columns import BYTE, Column, Tensors, Values, as_list
@@ -112,6 +113,8 @@ def _convert(values: Values, tensors: Tensors, dtype: str, kept: np.ndarray) -> 
 
 def _spread(positions: Any, packed: Any, count: int, width: int | None = None) -> np.ndarray:
     shape = () if width is None else (width,)
+    if count > 100_000:
+        memory.require(8 * count * (width or 1))
     spread = np.zeros((count, *shape), np.int64)
     spread[np.frombuffer(positions, np.int64)] = np.frombuffer(packed, np.int64).reshape(len(positions), *shape)
     return spread

@@ -90,12 +90,15 @@ def require_alignment(leaf: Leaf, key: object, counts: list[tuple[str, np.ndarra
         return
     matches = [kept & (lengths == each) for _, each in counts]
     best = max(range(len(counts)), key=lambda at: matches[at].sum())
-    if key in names.ALWAYS_PER_NODE and counts[best][0] != "nodes":
+    # Where node_attr varies and the node count does not, that count came from a `z` about the whole graph.
+    is_telling = str(key).startswith("node_") and np.ptp(lengths[kept]) and not np.ptp(counts[0][1][kept])
+    is_per_node = key in names.ALWAYS_PER_NODE or is_telling
+    if is_per_node and counts[best][0] != "nodes":
         best = 0
     what, expected = counts[best]
     matched = lengths[matches[best] & (lengths > 0)]
     evident = 2 * len(matched) > (kept & (expected > 0)).sum() and (matched != matched[:1]).any()
-    if evident or (key in names.ALWAYS_PER_NODE and what == "nodes"):
+    if evident or (is_per_node and what == "nodes"):
         faults.samples(
             np.flatnonzero(kept & ~matches[best]),
             leaf.name,
