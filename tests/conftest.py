@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import sys
@@ -31,6 +32,7 @@ def private_run():
     os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     tempfile.tempdir = folder
     torch.set_num_threads(1)
+    gc.freeze()  # or the collection that ends each load would walk all of torch
     yield
     deadline = time.monotonic() + 15
     while (left := _processes_of(mark)) and time.monotonic() < deadline:

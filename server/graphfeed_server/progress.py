@@ -1,9 +1,10 @@
 """How far a load has got. The loading thread writes, and any other may read."""
 
-import resource
 from dataclasses import dataclass
 
 from graphfeed_protos import graphfeed_pb2 as pb
+
+from . import memory
 
 
 @dataclass
@@ -43,4 +44,4 @@ class Progress:
     @property
     def work(self) -> int:
         # A user's factory reports nothing while it loads its own files, but its memory grows.
-        return self._ticks + resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+        return self._ticks + (memory._own_memory("VmHWM") >> 20)

@@ -41,7 +41,7 @@ def join(
     # Only an index changes its width. All else is moved as bytes.
     wide = operation[ITEMSIZE] if kind in (INDEX, BATCH) else 1
     narrow = 0 if kind == BATCH else operation[SOURCE_ITEMSIZE] if kind == INDEX else 1
-    per_length = operation[LENGTH + 1] * max(operation[WIDTH], kind == BATCH) * (operation[ITEMSIZE] // wide)
+    per_length = operation[LENGTH + 1] * (1 if kind == BATCH else operation[WIDTH]) * (operation[ITEMSIZE] // wide)
     per_start, per_piece = operation[START + 1] * operation[SOURCE_ITEMSIZE], _PIECE // wide
     staged = 0
     for row in range(rows):

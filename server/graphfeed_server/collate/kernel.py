@@ -11,7 +11,24 @@ from ..native import compiled, load32, load64, prefetch, store8, store64
 from ..store.schema import FIRST_STORED, ONE, ROW
 from .join import join
 from .lines import LINE, fence
-from .operations import *
+from .operations import (
+    AT,
+    AXIS,
+    BLOBS,
+    DIMS,
+    FILL,
+    FIRST_NODES,
+    INDEX,
+    ITEMSIZE,
+    KIND,
+    LENGTH,
+    NDIM,
+    NUMBERS,
+    OTHER_NODES,
+    PAD,
+    PTR,
+    WIDTH,
+)
 from .pad import dimension, pad
 
 # A program's settings.
