@@ -9,6 +9,7 @@ import sys
 import tempfile
 import urllib.request
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -19,6 +20,7 @@ from graphfeed._transport import link
 from graphfeed_protos import PROTOCOL_VERSION, frames
 from graphfeed_protos import graphfeed_pb2 as pb
 from graphfeed_protos.address import Address
+from graphfeed_server.service import streams
 from support.graphs import indices_of
 from support.servers import TRANSPORTS, Server, data_server, run, wait_until
 from support.sidecar import connect, lacking, program, raw_call, wait_for_no_streams
@@ -100,6 +102,17 @@ def test_status_and_metrics_show_each_stream(server, graphs):
     assert metrics["graphfeed_dataset_samples"].value == len(graphs)
     assert metrics["graphfeed_stream_batches_total"].labels["rank"] == "1"
     assert metrics["graphfeed_batches_total"].value >= metrics["graphfeed_stream_batches_total"].value >= 8
+
+
+def test_a_stream_waits_for_the_server_unless_it_idles(monkeypatch):
+    monkeypatch.setattr(streams, "time", clock := SimpleNamespace(monotonic=lambda: 100.0))
+    stream = streams.Stream(pb.StreamStatus())
+    stream.sent(0, 50, 50, 0)
+    clock.monotonic = lambda: 110.0
+    assert (stream.status().waiting_for, stream.status().batches_per_second) == ("server", 5)
+    stream.begin_wait()
+    clock.monotonic = lambda: 120.0
+    assert (stream.status().waiting_for, stream.status().batches_per_second) == ("trainer", 0)
 
 
 def test_status_without_a_server_fails_in_either_form():

@@ -134,6 +134,29 @@ def test_run_passes_signals_on(source):
     assert job.returncode == 128 + signal.SIGTERM
 
 
+def test_ctrl_c_on_a_terminal_reaches_the_command_once_and_spares_the_server(source):
+    code = """
+import os, signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGUSR1])
+print("up", flush=True)
+signal.sigwait([signal.SIGINT])
+os.kill(os.getppid(), signal.SIGUSR1)  # comes back after any SIGINT that run has passed on
+signal.sigwait([signal.SIGUSR1])
+os._exit(3 if signal.SIGINT in signal.sigpending() else os.system("data-server status >/dev/null") and 4)
+"""
+    ours, theirs = pty.openpty()
+    command = ["setsid", "--ctty", "env", "--default-signal", "data-server", "run", source, "--", sys.executable, "-c"]
+    with subprocess.Popen([*command, code], stdin=theirs, stdout=subprocess.PIPE, text=True) as job:
+        try:
+            assert job.stdout.readline() == "up\n"
+            os.write(ours, b"\x03")
+            assert job.wait(60) == 0
+        finally:
+            job.terminate()
+            os.close(ours)
+            os.close(theirs)
+
+
 def test_a_terminal_shows_a_bar_and_killing_run_ends_the_load(gated_source):
     ours, theirs = pty.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 100, 0, 0))

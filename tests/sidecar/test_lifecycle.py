@@ -102,10 +102,11 @@ def test_whoever_waits_for_a_load_hears_why_it_failed(gated_source, tmp_path):
 
 def test_a_source_may_fork_workers_and_none_outlives_a_crash(tmp_path):
     (tmp_path / "forks.py").write_text(f"""
-import multiprocessing, os, time
+import multiprocessing, os, sys, time
 def samples():
     with multiprocessing.get_context("fork").Pool(2) as pool:
         values = pool.map(abs, range(6))
+    os.waitpid(os.fork() or sys.exit(), 0)
     if not (child := os.fork()):
         time.sleep(200)
         os._exit(0)

@@ -151,6 +151,13 @@ def test_idle_connections_are_capped_and_lock_nobody_out(server, bystanders, gra
         wait_until(lambda: process.num_fds() <= before + 130, 8)  # sooner than they would time out
 
 
+def test_idle_grpc_connections_are_dropped_and_idle_streams_are_not(server, bystanders):
+    with connect(server.address) as idle, contextlib.suppress(ConnectionResetError):
+        idle.settimeout(100)  # gRPC's own default is 120 s
+        while idle.recv(4096):
+            pass
+
+
 def test_forks_during_live_streams_harm_neither_side(server, bystanders):
     done = run(sys.executable, SCRIPTS / "forks.py", env=server.env)
     assert done.stdout == "parent and 12 children are right\n"

@@ -43,6 +43,7 @@ class Serving:
     metrics: str | None
     lease_stem: str | None
     _owned: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+    _pid: int = field(default_factory=os.getpid)
     _leaving: threading.RLock = field(default_factory=threading.RLock)
 
     def run(self) -> NoReturn:
@@ -66,11 +67,8 @@ class Serving:
 
     def _stop_on_signals(self) -> None:
         """The handler exits by itself: an exception could be swallowed by the user's code that it interrupts."""
-        pid = os.getpid()
 
-        def stop(received: int, _frame: Any) -> NoReturn:
-            if os.getpid() != pid:  # a source's forked worker
-                os._exit(128 + received)
+        def stop(_number: int, _frame: Any) -> NoReturn:
             for each in _STOP_SIGNALS:
                 signal.signal(each, signal.SIG_IGN)
             self._exit(0)
@@ -81,6 +79,8 @@ class Serving:
 
     def _exit(self, code: int, *, is_abandoned: bool = False) -> NoReturn:
         """From any thread. A normal exit would free the store under threads that are still collating from it."""
+        if os.getpid() != self._pid:  # a source's forked worker must leave our sockets alone
+            os._exit(1)
         try:
             self._leaving.acquire()
             self._owned.close()
@@ -109,7 +109,8 @@ class Serving:
             threading.Thread(target=self._leave_with_last_user, args=(self.lease_stem,), daemon=True).start()
         started = time.monotonic()
         try:
-            with showing(progress):
+            # A leased server's starter shows the progress, and then our log.
+            with contextlib.redirect_stdout(sys.stderr) if self.lease_stem else showing(progress):
                 stores = Loader(self.request, progress).load()
             self._stop_on_signals()  # a source may have set its own handlers
             for store in stores:

@@ -14,7 +14,7 @@ for transport in ("shm", "grpc"):
         child = os.fork()
         assert [index for batch in (first, *batches) for index in batch["sample_index"].tolist()] == list(range(120))
         if not child:
-            os._exit(0)
+            sys.exit()  # with Python's clean-up, which frees what the parent's gRPC made
         if os.waitpid(child, 0)[1]:
             sys.exit(f"a child failed on {transport}")
         children += 1
