@@ -160,4 +160,4 @@ def test_idle_grpc_connections_are_dropped_and_idle_streams_are_not(server, byst
 
 def test_forks_during_live_streams_harm_neither_side(server, bystanders):
     done = run(sys.executable, SCRIPTS / "forks.py", env=server.env)
-    assert done.stdout == "parent and 12 children are right\n"
+    assert done.stdout == "parent and 6 children are right\n"

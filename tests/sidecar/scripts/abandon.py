@@ -1,5 +1,6 @@
 """Abandons 10,000 passes, and prints what this process and the server have gained since the warm-up."""
 
+import ctypes
 import gc
 import json
 import sys
@@ -22,6 +23,7 @@ def abandon(passes):
 
 def usage():
     gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # gRPC's freed buffers come and go by megabytes
     return {
         side: {"descriptors": each.num_fds(), "threads": each.num_threads(), "megabytes": each.memory_info().rss / 1e6}
         for side, each in processes.items()

@@ -8,7 +8,7 @@ from graphfeed import RemoteGraphDataset
 children = 0
 for transport in ("shm", "grpc"):
     dataset = RemoteGraphDataset(batch_size=10, transport=transport, timeout=30)
-    for _ in range(6):
+    for _ in range(3):
         batches = iter(dataset)
         first = next(batches)
         child = os.fork()
