@@ -29,6 +29,12 @@ def require(count: int) -> None:
         )
 
 
+def require_unless_small(count: int) -> None:
+    """A check reads several files of the kernel's, which is too slow for each file of a large glob."""
+    if count > _RESERVE // 64:
+        require(count)
+
+
 def available(root: Path = Path("/")) -> tuple[int, str]:
     """The bytes that this process can still take, and what sets that bound."""
     bounds = [(2**62, "")]
@@ -42,6 +48,10 @@ def available(root: Path = Path("/")) -> tuple[int, str]:
 
 def resident_bytes() -> int:
     return _own_memory("VmRSS")
+
+
+def peak_bytes() -> int:
+    return _own_memory("VmHWM")
 
 
 def give_back() -> None:

@@ -29,14 +29,13 @@ class FileImage:
 
     def read_to(self, end: int) -> None:
         end = min(end, self.size)
-        if end > self.filled:
-            memory.require(end - self.filled)
+        memory.require_unless_small(end - self.filled)
         while self.filled < end:
             self.filled += self._read(self.view[self.filled : min(end, self.filled + BLOCK_BYTES)], self.filled)
 
     def read_ahead(self, start: int, count: int) -> bytearray:
         """Bytes from beyond what has been read, which the image will not hold."""
-        memory.require(count)
+        memory.require_unless_small(count)
         data, done = bytearray(count), 0
         while done < count:
             done += self._read(memoryview(data)[done : done + BLOCK_BYTES], start + done)

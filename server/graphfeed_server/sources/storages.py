@@ -97,10 +97,12 @@ class Storages:
         if self._corrupt:
             raise self._checksum_error(self._corrupt[0], ())
         dtype = DTYPES[tensor.dtype]
-        record = self.views([tensor], dtype.itemsize, len(tensor.shape)).records[0]
+        record, offset, shape, strides = (
+            part[0].tolist() for part in self.views([tensor], dtype.itemsize, len(tensor.shape))
+        )
         start = self._starts[record]
         storage = self.image.bytes[start : start + self._records.sizes[record]]
-        return view_of(storage, dtype, tensor.offset, tensor.shape, tensor.strides)
+        return view_of(storage, dtype, offset, shape, strides)
 
     def copy(self, copies: Sequence[Copy], *, check_rest: bool) -> None:
         queues = [_CopyQueue(copy, self._records.positions) for copy in copies]

@@ -118,7 +118,7 @@ class Builder:
         before = sum(column.tensors.buffer.size for column in self.columns())
         reserved = [column.tensors.reserve_pending() for column in self.columns()]
         if not self.context.allocator.folder:
-            memory.require(sum(column.tensors.buffer.size for column in self.columns()) - before)
+            memory.require_unless_small(sum(column.tensors.buffer.size for column in self.columns()) - before)
         storages.copy([describe() for describe in reserved if describe], check_rest=check_rest)
 
     def columns(self) -> Iterator[Column]:

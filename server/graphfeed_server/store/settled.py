@@ -113,8 +113,7 @@ def _convert(values: Values, tensors: Tensors, dtype: str, kept: np.ndarray) -> 
 
 def _spread(positions: Any, packed: Any, count: int, width: int | None = None) -> np.ndarray:
     shape = () if width is None else (width,)
-    if count > 100_000:
-        memory.require(8 * count * (width or 1))
+    memory.require_unless_small(8 * count * (width or 1))
     spread = np.zeros((count, *shape), np.int64)
     spread[np.frombuffer(positions, np.int64)] = np.frombuffer(packed, np.int64).reshape(len(positions), *shape)
     return spread
