@@ -44,4 +44,4 @@ class Progress:
     @property
     def work(self) -> int:
         # A user's factory reports nothing while it loads its own files, but its memory grows.
-        return self._ticks + (memory._own_memory("VmHWM") >> 20)
+        return self._ticks + (memory.peak_bytes() >> 20)
