@@ -28,8 +28,7 @@ class Affinity(nn.Module):
         return self.head(torch.cat(parts, 1)).squeeze(1)
 
 
-def main() -> None:
-    dist.init_process_group("gloo")  # unlike NCCL, it lets two ranks share one GPU
+def train() -> None:
     torch.manual_seed(0)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model = nn.parallel.DistributedDataParallel(Affinity().to(device))
@@ -48,8 +47,9 @@ def main() -> None:
     dist.all_reduce(seen)
     if dist.get_rank() == 0:
         print(f"{int(seen)} pairs, loss from {losses[0]:.3f} to {losses[-1]:.3f}")
-    dist.destroy_process_group()
 
 
 if __name__ == "__main__":
-    main()
+    dist.init_process_group("gloo")  # unlike NCCL, it lets two ranks share one GPU
+    train()
+    dist.destroy_process_group()  # after the model is gone: freeing a gloo group along with it can deadlock

@@ -25,11 +25,10 @@ class NodeClassifier(nn.Module):
         return self.own(x).index_add(0, edge_index[1], self.neighbours(x)[edge_index[0]])
 
 
-def main() -> None:
+def train() -> None:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     if device == "cuda":
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
-    dist.init_process_group("gloo")
     torch.manual_seed(0)
     model = nn.parallel.DistributedDataParallel(NodeClassifier().to(device))
     optimizer = torch.optim.Adam(model.parameters(), 0.03)
@@ -46,8 +45,9 @@ def main() -> None:
         dist.all_reduce(totals)
         if dist.get_rank() == 0:
             print(f"epoch {epoch}: {totals[0]:.0f} graphs, accuracy {totals[1] / totals[2]:.3f}")
-    dist.destroy_process_group()
 
 
 if __name__ == "__main__":
-    main()
+    dist.init_process_group("gloo")  # unlike NCCL, it lets two ranks share one GPU
+    train()
+    dist.destroy_process_group()  # after the model is gone: freeing a gloo group along with it can deadlock
