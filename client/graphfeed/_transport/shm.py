@@ -25,6 +25,7 @@ from .._position import Position
 from .base import RawBatch
 
 _SPARE_SLOTS = 2
+_new = tuple.__new__  # a named tuple's own constructor runs Python code
 
 
 class ShmTransport:
@@ -74,8 +75,9 @@ class ShmStream:
         try:
             if position != self._next:
                 self._seek(position, timeout)
-            if self._ring:
-                self._release(self._ring, timeout, self._ring.group)
+            ring = self._ring
+            if ring and len(ring.ended) + len(ring.releasable) >= ring.group:  # together, for fewer wake-ups
+                self._release(ring, timeout)
             while not self._ready:
                 self._receive(timeout)
         except OSError as error:
@@ -91,7 +93,7 @@ class ShmStream:
         buffer = np.frombuffer(ring.slots[slot], np.uint8)
         ring.loans[slot] = loan = _Loan(buffer, ring.ended.append)
         loan.slot = slot
-        return RawBatch(buffer, layout, ring.mapping, len(ring.loans) > ring.most_kept)
+        return _new(RawBatch, (buffer, layout, ring.mapping, len(ring.loans) - len(ring.ended) > ring.most_kept))
 
     @property
     def lends_memory(self) -> bool:
@@ -111,13 +113,12 @@ class ShmStream:
         self._pass += 1
         self._send([frames.SEEK, self._pass, position.message().SerializeToString()], timeout)
 
-    def _release(self, ring: _Ring, timeout: float, least: int) -> None:
-        """A few at a time, to wake the server less often."""
+    def _release(self, ring: _Ring, timeout: float) -> None:
         while ring.ended:
             slot = ring.ended.popleft().slot
             del ring.loans[slot]
             ring.releasable.append(slot)
-        if len(ring.releasable) >= least:
+        if ring.releasable:
             self._send([frames.RELEASE, ring.number, ring.releasable], timeout)
             ring.releasable = []
 
@@ -134,7 +135,7 @@ class ShmStream:
         frame = connection.poll()
         if frame is None:
             if ring and len(ring.loans) + len(ring.releasable) >= len(ring.slots):
-                self._release(ring, timeout, 1)  # the server has no slot to fill
+                self._release(ring, timeout)  # the server has no slot to fill
             frame = connection.receive(timeout)
         if frame[0] == frames.HEARTBEAT:
             frame = calls.next_frame(connection, Patience(timeout))
@@ -144,7 +145,7 @@ class ShmStream:
                 self._ready.extend(zip([epoch] * len(slots), range(first, first + len(slots)), slots, layouts))
             else:
                 ring.releasable += slots
-                self._release(ring, timeout, 1)
+                self._release(ring, timeout)
         elif frame[0] == frames.RING:
             if not connection.descriptors:
                 raise OSError(errno.EMFILE, "the kernel dropped the ring's descriptor")

@@ -1,6 +1,9 @@
 """Runs a program over the steps of a share."""
 
+import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 
 import numpy as np
 
@@ -17,10 +20,48 @@ from .operations import OPERATION_FIELDS
 from .program import Program
 
 MOST_AT_ONCE = 64
+# One core reads only a fraction of what memory can deliver. But waking a second costs as much as a small batch.
+PAIR_FROM_BYTES = 1 << 20 if len(os.sched_getaffinity(0)) > 1 else 1 << 62
 
 
 class Collator:
-    """For one thread at a time."""
+    """For one caller at a time."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._own = _Workspace(program)
+
+    def use(self, share: Share) -> None:
+        self._share = share
+        self._longest = int(np.diff(share.bounds).max(initial=0))
+
+    def write(self, step: int, targets: Sequence[int], room: int) -> list[list[int]]:
+        """Writes steps from `step` on to these addresses, until one does not fit. Returns their layouts."""
+        if len(targets) < 2 or room < PAIR_FROM_BYTES:
+            return self._own.write(self._share, self._longest, step, targets, room)
+        half = (len(targets) + 1) // 2
+        thread, workspace = self._helper
+        later = thread.submit(workspace.write, self._share, self._longest, step + half, targets[half:], room)
+        try:
+            first = self._own.write(self._share, self._longest, step, targets[:half], room)
+        finally:
+            second = later.result()  # whatever happens, the targets must outlive its writing
+        return first + second if len(first) == half else first
+
+    def measure(self, step: int) -> int:
+        self.write(step, [0], -1)
+        size = int(self._own.layouts[0, LAYOUT_BYTES])
+        if size == kernel.TOO_MANY_NODES:
+            raise UsageError("A batch has more nodes than its int32 index can count. Use smaller batches, or int64.")
+        return size
+
+    @cached_property
+    def _helper(self) -> tuple[ThreadPoolExecutor, "_Workspace"]:
+        return ThreadPoolExecutor(1, "graphfeed-collate"), _Workspace(self._program)
+
+
+class _Workspace:
+    """The kernel's arguments and scratch memory, for one thread."""
 
     def __init__(self, program: Program) -> None:
         table, static = program.store.table, program.static
@@ -37,28 +78,15 @@ class Collator:
             np.array(program.template, np.int64),
             capacities,
         )
-        self._columns = np.empty((len(capacities), 0), np.int64)
+        self._columns = np.empty((len(capacities), self._graphs), np.int64)
         self._targets = np.empty(MOST_AT_ONCE, np.int64)
-        self._layouts = np.empty((MOST_AT_ONCE, len(program.template)), np.int64)
+        self.layouts = np.empty((MOST_AT_ONCE, len(program.template)), np.int64)
 
-    def use(self, share: Share) -> None:
-        self._share = (share.samples, share.bounds, share.real)
-        longest = max(self._graphs, int(np.diff(share.bounds).max(initial=0)))
+    def write(self, share: Share, longest: int, step: int, targets: Sequence[int], room: int) -> list[list[int]]:
         if longest > self._columns.shape[1]:
             self._columns = np.empty((len(self._columns), longest), np.int64)
-
-    def write(self, step: int, targets: Sequence[int], room: int) -> list[list[int]]:
-        """Writes steps from `step` on to these addresses, until one does not fit. Returns their layouts."""
         count = len(targets)
         self._targets[:count] = targets
-        done = kernel.collate_steps(
-            *self._fixed, *self._share, step, self._targets, count, room, self._columns, self._layouts
-        )
-        return self._layouts[:done].tolist()
-
-    def measure(self, step: int) -> int:
-        self.write(step, [0], -1)
-        size = int(self._layouts[0, LAYOUT_BYTES])
-        if size == kernel.TOO_MANY_NODES:
-            raise UsageError("A batch has more nodes than its int32 index can count. Use smaller batches, or int64.")
-        return size
+        steps = (share.samples, share.bounds, share.real, step)
+        done = kernel.collate_steps(*self._fixed, *steps, self._targets, count, room, self._columns, self.layouts)
+        return self.layouts[:done].tolist()

@@ -17,13 +17,13 @@ from graphfeed_protos import graphfeed_pb2 as pb
 from graphfeed_protos.mapping import Mapping
 from graphfeed_protos.methods import LAYOUT_BYTES
 
-from ..collate.collator import MOST_AT_ONCE
+from ..collate.collator import MOST_AT_ONCE, PAIR_FROM_BYTES
 from . import background
 from .feed import Feed
 from .streams import Stream, Streams
 
 _FEWEST_SLOTS = 6  # the trainer's last two batches, two on their way to a GPU, and two ahead
-_RING_BYTES = 8 << 20  # small batches get more slots, as long as these stay in the cache
+_RING_BYTES = 24 << 20  # small batches get more slots, so that they can go in groups, with fewer wake-ups
 _CLOEXEC_AND_SEALING = 3
 _ADD_SEALS, _NO_SEALS_SHRINKING_OR_GROWING = 1033, 7
 
@@ -40,21 +40,25 @@ class RingStream:
     def run(self) -> None:
         """Ends only by raising, usually the OSError of a client that has gone."""
         connection, feed = self._connection, self._feed
+        is_ahead = False
         while True:
             if self._ring and not self._free:
                 self._stream.begin_wait()
                 self._handle(connection.receive(None))
                 self._stream.end_wait()
+                is_ahead = True
                 continue
             while frame := connection.poll():
                 self._handle(frame)
             while planning := feed.plan_ready():
                 background.wait(planning, lambda: connection.send([frames.HEARTBEAT], None))
-            self._send_batches()
+            # Large batches go two at a time, on two cores, only while the trainer is the one that waits.
+            is_ahead = is_ahead and len(self._free) <= self._group + 1
+            self._send_batches(1 if is_ahead and self._slot_bytes >= PAIR_FROM_BYTES else self._group)
 
-    def _send_batches(self) -> None:
+    def _send_batches(self, most: int) -> None:
         feed, free = self._feed, self._free
-        epoch, step, slots = feed.epoch, feed.step, free[: self._group]
+        epoch, step, slots = feed.epoch, feed.step, free[:most]
         layouts = feed.write([self._addresses[slot] for slot in slots], self._slot_bytes)
         if not layouts:
             self._replace_ring(feed.room_needed())
@@ -82,7 +86,7 @@ class RingStream:
         # A quarter more, so that later, larger batches seldom need yet another. Untouched pages cost nothing.
         self._slot_bytes = (room * 5 // 4 // mmap.PAGESIZE + 1) * mmap.PAGESIZE
         count = max(_FEWEST_SLOTS, min(_RING_BYTES // self._slot_bytes, MOST_AT_ONCE))
-        self._group = max(1, (count - 2) // 4)
+        self._group = max(2, count // 4)
         size = count * self._slot_bytes
         self._streams.reserve(self._stream, size)
         descriptor = _sealed_memory(size)
