@@ -23,11 +23,16 @@ def compiled(function: Callable[..., Any]) -> Any:
         return numba.njit(**options)(function)
 
 
+def inlined(function: Callable[..., Any]) -> Any:
+    """For a helper in an inner loop. A real call would count references to its arrays, with atomic instructions."""
+    return numba.njit(inline="always", error_model="numpy")(function)
+
+
 def address_of(array: np.ndarray) -> int:
     return array.__array_interface__["data"][0]
 
 
-@compiled
+@inlined
 def little_endian(data: np.ndarray, at: int, width: int) -> int:
     value = 0
     for byte in range(width):

@@ -14,7 +14,7 @@ from graphfeed_protos.errors import LoadError
 
 from .. import memory
 from ..limits import MAX_NESTING
-from ..native import compiled, copy_bytes, little_endian
+from ..native import compiled, copy_bytes, inlined, little_endian
 from .file_image import BLOCK_BYTES, FileImage, damaged
 from .samples import FEW_PARTS
 
@@ -24,8 +24,9 @@ _FREE_ITEMS, _ITEMS_PER_BYTE = 2.0**24, 1000.0
 _PIECE_BYTES = 128 << 10
 _CHECK_BYTES = 512 << 10
 
-# What an opcode does.
-_INVALID, _BUILD, _FILL, _MARK, _PUT, _GET, _POP, _DUP, _SKIP, _STOP = range(10)
+# What an opcode does. One bit each, because numba's `in` is slow.
+_INVALID = 0
+_BUILD, _FILL, _MARK, _PUT, _GET, _POP, _DUP, _SKIP, _STOP = (1 << bit for bit in range(9))
 # How its argument ends: after so many bytes if not negative, or else
 _LINE, _TWO_LINES, _COUNT1, _COUNT4, _COUNT8 = -1, -2, -3, -4, -5
 _TO_MARK = -1
@@ -62,7 +63,7 @@ def _opcode_table() -> np.ndarray:
         pickletools.TAKEN_FROM_ARGUMENT4U: _COUNT4,
         pickletools.TAKEN_FROM_ARGUMENT8U: _COUNT8,
     }
-    table = np.zeros((256, 3), np.int8)
+    table = np.zeros((256, 3), np.int64)
     for opcode in pickletools.opcodes:
         action = actions.get(opcode.name, _BUILD)
         argument = endings.get(opcode.arg.n, opcode.arg.n) if opcode.arg else 0
@@ -157,7 +158,7 @@ def _refusal(outcome: int, at: int) -> LoadError:
     return damaged("its pickle ends too early" if outcome == _NEEDS_BYTES else f"its pickle is broken at byte {at}")
 
 
-@compiled
+@inlined
 def _variable_end(data: np.ndarray, at: int, end: int, argument: int) -> int:
     """Where an argument that starts at `at` ends; past `end`, if it has not all arrived."""
     if argument >= _TWO_LINES:
@@ -173,7 +174,7 @@ def _variable_end(data: np.ndarray, at: int, end: int, argument: int) -> int:
     return at + width + count if 0 <= count <= end else end + 1
 
 
-@compiled
+@inlined
 def _memo_index(data: np.ndarray, at: int, end: int, argument: int, puts: int) -> int:
     if argument != _LINE:
         return little_endian(data, at, argument) if argument else puts
@@ -201,7 +202,7 @@ def _scan(
     at, height, marks, puts = state[_AT], state[_HEIGHT], state[_MARKS], state[_PUTS]
     outcome = _NEEDS_BYTES
     while at < stop:
-        action, argument, takes = opcodes[data[at], 0], opcodes[data[at], 1], np.int64(opcodes[data[at], 2])
+        action, argument, takes = opcodes[data[at], 0], opcodes[data[at], 1], opcodes[data[at], 2]
         following = at + 1 + argument if argument >= 0 else _variable_end(data, at + 1, end, argument)
         if following > end:
             break
@@ -214,12 +215,12 @@ def _scan(
         if takes == _TO_MARK or (action == _POP and marks and height == floor):
             takes, marks = height - floor, marks - 1
             floor = int(stack[marks - 1, 3]) if marks > 0 else 0
-        needs_top = action in (_FILL, _PUT, _DUP, _STOP)
+        needs_top = 1 if action & (_FILL | _PUT | _DUP | _STOP) else 0
         if action == _INVALID or marks < 0 or height - takes - needs_top < floor:
             outcome = _BROKEN
             break
 
-        if action in (_BUILD, _FILL):
+        if action & (_BUILD | _FILL):
             items, depth = (following - at + 7.0) / 8, 0.0
             for taken in range(height - takes, height):
                 items, depth = items + stack[taken, 0], max(depth, stack[taken, 1] + 1)
@@ -238,7 +239,7 @@ def _scan(
             if depth > _MAX_DEPTH or stack[height - 1, 0] > _FREE_ITEMS + _ITEMS_PER_BYTE * (following - start):
                 outcome = _TOO_DEEP if depth > _MAX_DEPTH else _TOO_BIG
                 break
-        elif action in (_PUT, _GET):
+        elif action & (_PUT | _GET):
             index = _memo_index(data, at + 1, following, argument, puts)
             # Python 2 counted from 1.
             if index < 0 or index > (max(puts, 1) if action == _PUT else puts - 1):
@@ -290,7 +291,7 @@ def _rewrite(
         if not literal:
             action, argument = opcodes[data[at], 0], opcodes[data[at], 1]
             following = at + 1 + argument if argument >= 0 else _variable_end(data, at + 1, end, argument)
-            if action in (_PUT, _GET):
+            if action & (_PUT | _GET):
                 index = _memo_index(data, at + 1, following, argument, puts)
                 puts = max(puts, index + 1)
                 if reads[index]:
@@ -310,9 +311,15 @@ def _rewrite(
                         if not reads[index]:
                             free[state[_FREE]] = slots[index]
                             state[_FREE] += 1
-            if action in (_PUT, _GET, _SKIP):
+            if action & (_PUT | _GET | _SKIP):
                 at = following
                 continue
+            # Opcodes that stay as they are go in one copy.
+            while following < end and opcodes[data[following], 0] & (_BUILD | _FILL | _MARK):
+                argument = opcodes[data[following], 1]
+                if argument < 0:
+                    break
+                following += 1 + argument
             literal = following - at
         count = min(literal, len(piece) - size)
         copy_bytes(piece.ctypes.data + size, data.ctypes.data + at, count)
