@@ -23,21 +23,8 @@ def compiled(function: Callable[..., Any]) -> Any:
         return numba.njit(**options)(function)
 
 
-def inlined(function: Callable[..., Any]) -> Any:
-    """For a helper in an inner loop. A real call would count references to its arrays, with atomic instructions."""
-    return numba.njit(inline="always", error_model="numpy")(function)
-
-
 def address_of(array: np.ndarray) -> int:
     return array.__array_interface__["data"][0]
-
-
-@inlined
-def little_endian(data: np.ndarray, at: int, width: int) -> int:
-    value = 0
-    for byte in range(width):
-        value += int(data[at + byte]) * (1 << 8 * byte)
-    return value
 
 
 @intrinsic
@@ -96,3 +83,11 @@ def _storer(bits: int) -> Any:
 # load(address, index) reads that unsigned element; store(address, index, value) writes one.
 load8, load16, load32, load64 = (_loader(bits) for bits in (8, 16, 32, 64))
 store8, store32, store64 = (_storer(bits) for bits in (8, 32, 64))
+
+
+@compiled
+def little_endian(address: int, at: int, width: int) -> int:
+    """Of 1, 2, 4 or 8 bytes."""
+    if width >= 4:
+        return load32(address + at, 0) if width == 4 else load64(address + at, 0)
+    return load8(address, at) if width == 1 else load16(address + at, 0)

@@ -14,7 +14,7 @@ from graphfeed_protos.errors import LoadError
 
 from .. import memory
 from ..limits import MAX_NESTING
-from ..native import compiled, copy_bytes, inlined, little_endian
+from ..native import address_of, compiled, copy_bytes, little_endian, load8
 from .file_image import BLOCK_BYTES, FileImage, damaged
 from .samples import FEW_PARTS
 
@@ -83,7 +83,7 @@ class PickleScanner:
     """`scan`, then `pieces`, for one pickle after another."""
 
     def __init__(self, data: np.ndarray, image: FileImage | None = None) -> None:
-        self._data, self._image = data, image
+        self._data, self._address, self._image = data, address_of(data), image
         self._released = 0
         self._stack = np.zeros((4096, 4), np.float64)  # items, depth, memo index; and the marks
         self._memo = np.zeros((4096, 2), np.float32)  # items, depth
@@ -96,7 +96,7 @@ class PickleScanner:
         while True:
             filled = min(limit, self._image.filled) if self._image else limit
             stop = min(filled, int(state[_AT]) + 4 * BLOCK_BYTES)
-            outcome = _scan(self._data, start, stop, filled, _OPCODES, state, self._stack, self._memo, self._reads)
+            outcome = _scan(self._address, start, stop, filled, _OPCODES, state, self._stack, self._memo, self._reads)
             if outcome == _NEEDS_STACK:
                 self._stack = _doubled(self._stack)
             elif outcome == _NEEDS_MEMO:
@@ -132,7 +132,7 @@ class PickleScanner:
             if state[_AT] - checked > _CHECK_BYTES:  # the objects that are built from the pieces take far more
                 checked = int(state[_AT])
                 memory.require(0)
-            size = _rewrite(self._data, end, _OPCODES, state, self._reads, slots, free, self._piece)
+            size = _rewrite(self._address, end, _OPCODES, state, self._reads, slots, free, self._piece)
             if self._image:
                 self._image.progress.tick()
                 if release:
@@ -158,12 +158,12 @@ def _refusal(outcome: int, at: int) -> LoadError:
     return damaged("its pickle ends too early" if outcome == _NEEDS_BYTES else f"its pickle is broken at byte {at}")
 
 
-@inlined
-def _variable_end(data: np.ndarray, at: int, end: int, argument: int) -> int:
+@compiled
+def _variable_end(data: int, at: int, end: int, argument: int) -> int:
     """Where an argument that starts at `at` ends; past `end`, if it has not all arrived."""
     if argument >= _TWO_LINES:
         for _ in range(-argument):
-            while at < end and data[at] != 10:
+            while at < end and load8(data, at) != 10:
                 at += 1
             at += 1
         return at
@@ -174,21 +174,21 @@ def _variable_end(data: np.ndarray, at: int, end: int, argument: int) -> int:
     return at + width + count if 0 <= count <= end else end + 1
 
 
-@inlined
-def _memo_index(data: np.ndarray, at: int, end: int, argument: int, puts: int) -> int:
+@compiled
+def _memo_index(data: int, at: int, end: int, argument: int, puts: int) -> int:
     if argument != _LINE:
         return little_endian(data, at, argument) if argument else puts
     value = 0
     for digit in range(at, end - 1):
-        if not ord("0") <= data[digit] <= ord("9") or value > puts:
+        if not ord("0") <= load8(data, digit) <= ord("9") or value > puts:
             return -1
-        value = 10 * value + data[digit] - ord("0")
+        value = 10 * value + load8(data, digit) - ord("0")
     return value
 
 
 @compiled
 def _scan(
-    data: np.ndarray,
+    data: int,
     start: int,
     stop: int,
     end: int,
@@ -202,7 +202,8 @@ def _scan(
     at, height, marks, puts = state[_AT], state[_HEIGHT], state[_MARKS], state[_PUTS]
     outcome = _NEEDS_BYTES
     while at < stop:
-        action, argument, takes = opcodes[data[at], 0], opcodes[data[at], 1], opcodes[data[at], 2]
+        code = load8(data, at)
+        action, argument, takes = opcodes[code, 0], opcodes[code, 1], opcodes[code, 2]
         following = at + 1 + argument if argument >= 0 else _variable_end(data, at + 1, end, argument)
         if following > end:
             break
@@ -276,7 +277,7 @@ def _scan(
 
 @compiled
 def _rewrite(
-    data: np.ndarray,
+    data: int,
     end: int,
     opcodes: np.ndarray,
     state: np.ndarray,
@@ -289,7 +290,7 @@ def _rewrite(
     at, literal, puts, size = state[_AT], state[_LITERAL], state[_PUTS], 0
     while at < end and size + 5 <= len(piece):
         if not literal:
-            action, argument = opcodes[data[at], 0], opcodes[data[at], 1]
+            action, argument = opcodes[load8(data, at), 0], opcodes[load8(data, at), 1]
             following = at + 1 + argument if argument >= 0 else _variable_end(data, at + 1, end, argument)
             if action & (_PUT | _GET):
                 index = _memo_index(data, at + 1, following, argument, puts)
@@ -315,14 +316,14 @@ def _rewrite(
                 at = following
                 continue
             # Opcodes that stay as they are go in one copy.
-            while following < end and opcodes[data[following], 0] & (_BUILD | _FILL | _MARK):
-                argument = opcodes[data[following], 1]
+            while following < end and opcodes[load8(data, following), 0] & (_BUILD | _FILL | _MARK):
+                argument = opcodes[load8(data, following), 1]
                 if argument < 0:
                     break
                 following += 1 + argument
             literal = following - at
         count = min(literal, len(piece) - size)
-        copy_bytes(piece.ctypes.data + size, data.ctypes.data + at, count)
+        copy_bytes(piece.ctypes.data + size, data + at, count)
         at, literal, size = at + count, literal - count, size + count
     state[_AT], state[_LITERAL], state[_PUTS] = at, literal, puts
     return size

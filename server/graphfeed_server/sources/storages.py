@@ -4,8 +4,8 @@ They come after the pickle that describes them. So the store first reserves a pl
 `copy` then streams the file past those places, holding a few blocks of it at a time.
 """
 
-import zlib
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ from graphfeed_protos.errors import LoadError
 from .. import memory
 from ..limits import MAX_DIMENSIONS, MAX_ELEMENTS
 from ..native import address_of, compiled, copy_bytes
+from .crc import crcs_of
 from .file_image import BLOCK_BYTES, FileImage, damaged
 from .samples import StoredTensor
 from .zip_directory import Records
@@ -106,27 +107,35 @@ class Storages:
 
     def copy(self, copies: Sequence[Copy], *, check_rest: bool) -> None:
         queues = [_CopyQueue(copy, self._records.positions) for copy in copies]
-        released = 0
-        while True:
-            self._advance(self.image.filled + BLOCK_BYTES)
-            if self._corrupt:
-                raise self._checksum_error(self._corrupt[0], copies)
-            at_end = self.image.filled >= self._records.end
-            for queue in queues:
-                queue.run(self.image, self._starts, at_end)
-            queues = [queue for queue in queues if not queue.finished]
-            if at_end or not (queues or check_rest):
-                break
-            if not self._resident:
-                keep_from = min([self.image.filled - _HEADER_BYTES, *(queue.first_needed for queue in queues)])
-                released = self.image.release(released, keep_from)
+        released, is_done = 0, False
+        self._read_to(self.image.filled + BLOCK_BYTES)
+        with ThreadPoolExecutor(1, "graphfeed-crc") as thread:
+            while not is_done:
+                # One block is checked there, while here it is copied and the next one is read.
+                filled = self.image.filled
+                checking = thread.submit(self._check, filled, self._located)
+                at_end = filled >= self._records.end
+                for queue in queues:
+                    queue.run(self.image, self._starts, at_end)
+                queues = [queue for queue in queues if not queue.finished]
+                is_done = at_end or not (queues or check_rest)
+                if not is_done:
+                    self._read_to(filled + BLOCK_BYTES)
+                checking.result()
+                if self._corrupt:
+                    raise self._checksum_error(self._corrupt[0], copies)
+                if not self._resident:
+                    keep_from = min([filled - _HEADER_BYTES, *(queue.first_needed for queue in queues)])
+                    released = self.image.release(released, keep_from)
 
     def _advance(self, end: int) -> None:
+        self._read_to(end)
+        self._check(self.image.filled, self._located)
+
+    def _read_to(self, end: int) -> None:
         self.image.read_to(min(end, self._records.end))
         if self._records.zipped:
             self._locate()
-        if self._records.crcs is not None:
-            self._check(self._records.crcs)
 
     def _locate(self) -> None:
         records = self._records
@@ -142,18 +151,18 @@ class Storages:
         if ((short(0) != 0x4B50) | (short(2) != 0x0403) | (starts + records.sizes[first:last] > following)).any():
             raise damaged("a record has a broken header")
 
-    def _check(self, expected: np.ndarray) -> None:
-        first, view, filled = self._checked, self.image.view, self.image.filled
-        starts = self._starts[first : self._located].copy()
-        if not len(starts):
+    def _check(self, filled: int, located: int) -> None:
+        expected = self._records.crcs
+        first, base = self._checked, address_of(self.image.bytes)
+        starts = self._starts[first:located].copy()
+        if expected is None or not len(starts):
             return
-        ends = starts + self._records.sizes[first : self._located]
+        ends = starts + self._records.sizes[first:located]
         crc, covered = self._partial
         starts[0] += covered
         whole = int(np.searchsorted(ends, filled, "right"))
-        pieces = map(view.__getitem__, map(slice, starts.tolist(), np.minimum(ends, filled).tolist()))
-        crcs = [zlib.crc32(next(pieces), crc), *map(zlib.crc32, pieces)]
-        wrong = np.flatnonzero(np.array(crcs[:whole], np.uint32) != expected[first : first + whole])
+        crcs = crcs_of(base + starts, base + np.minimum(ends, filled), crc)
+        wrong = np.flatnonzero(crcs[:whole] != expected[first : first + whole])
         self._corrupt += (first + wrong).tolist()
         self._checked += whole
         unfinished = whole < len(crcs)

@@ -94,35 +94,35 @@ def _parse_entries(
     pickle_name: np.ndarray,
     byte_order_name: np.ndarray,
 ) -> int:
-    at, problem = 0, 0
+    base, at, problem = np.int64(data.ctypes.data), 0, 0
     for entry in range(len(keys)):
-        if at + _ENTRY_BYTES > len(data) or little_endian(data, at, 4) != 0x02014B50:
+        if at + _ENTRY_BYTES > len(data) or little_endian(base, at, 4) != 0x02014B50:
             return _BAD_ENTRY
         name = at + _ENTRY_BYTES
-        name_end = name + little_endian(data, at + 28, 2)
-        extra_end = name_end + little_endian(data, at + 30, 2)
+        name_end = name + little_endian(base, at + 28, 2)
+        extra_end = name_end + little_endian(base, at + 30, 2)
         if extra_end > len(data):
             return _BAD_ENTRY
-        if little_endian(data, at + 10, 2):
+        if little_endian(base, at + 10, 2):
             problem = _COMPRESSED
-        crcs[entry] = little_endian(data, at + 16, 4)
+        crcs[entry] = little_endian(base, at + 16, 4)
         stored, size, position = (
-            little_endian(data, at + 20, 4),
-            little_endian(data, at + 24, 4),
-            little_endian(data, at + 42, 4),
+            little_endian(base, at + 20, 4),
+            little_endian(base, at + 24, 4),
+            little_endian(base, at + 42, 4),
         )
 
         extra = name_end
         while extra + 4 <= extra_end:
-            if little_endian(data, extra, 2) == 1:  # zip64: eight bytes for each number that overflowed
+            if little_endian(base, extra, 2) == 1:  # zip64: eight bytes for each number that overflowed
                 wide = extra + 4
                 if size == _OVERFLOWED and wide + 8 <= extra_end:
-                    size, wide = little_endian(data, wide, 8), wide + 8
+                    size, wide = little_endian(base, wide, 8), wide + 8
                 if stored == _OVERFLOWED:
                     wide += 8
                 if position == _OVERFLOWED and wide + 8 <= extra_end:
-                    position = little_endian(data, wide, 8)
-            extra += 4 + little_endian(data, extra + 2, 2)
+                    position = little_endian(base, wide, 8)
+            extra += 4 + little_endian(base, extra + 2, 2)
         positions[entry], sizes[entry] = position, size
 
         while name < name_end and data[name] != ord("/"):  # the top folder's name varies
@@ -141,5 +141,5 @@ def _parse_entries(
         elif _starts_with(data, name, name_end, byte_order_name):
             key = BYTE_ORDER
         keys[entry] = key
-        at = extra_end + little_endian(data, at + 32, 2)
+        at = extra_end + little_endian(base, at + 32, 2)
     return problem
