@@ -13,7 +13,7 @@ from .steps import Share
 class Limits:
     sizes: np.ndarray  # [samples, limits]; no sample is over a limit by itself
     limits: np.ndarray
-    balanced: int  # how many of the first limits measure work
+    balanced: int  # how many of the first limits measure work: 1 or 2
 
 
 @dataclass
@@ -118,12 +118,8 @@ def _cut(
 def _deal_most(sizes: np.ndarray, limits: np.ndarray, balanced: int, ranks: int, owners: np.ndarray) -> int:
     """Deals as long a prefix as fits, the largest sample first, each to the rank that has the least work."""
     count, dims = sizes.shape
-    weights = np.zeros(count)
-    for at in range(count):
-        for dim in range(balanced):
-            weights[at] -= sizes[at, dim] / limits[dim]
-    by_weight = np.argsort(weights, kind="mergesort")
-    loads, scaled = np.empty((ranks, dims), np.int64), np.empty(balanced)
+    by_weight = _heaviest_first(sizes, limits, balanced)
+    loads, scaled, works = np.empty((dims, ranks), np.int64), np.empty(balanced), np.empty(ranks)
     retreat = 1
     while True:
         loads[:] = 0
@@ -135,23 +131,47 @@ def _deal_most(sizes: np.ndarray, limits: np.ndarray, balanced: int, ranks: int,
             if dealt >= ranks:
                 for dim in range(balanced):
                     scaled[dim] = (sizes[at, dim] + 1e-3) / limits[dim] / limits[dim]
-                best, least = -1, np.inf
                 for rank in range(ranks):
-                    work = 0.0
-                    for dim in range(balanced):
-                        work += loads[rank, dim] * scaled[dim]
-                    if work < least:
-                        fits = True
-                        for dim in range(dims):
-                            fits &= loads[rank, dim] + sizes[at, dim] <= limits[dim]
-                        if fits:
-                            best, least = rank, work
-                if best < 0:
+                    works[rank] = loads[0, rank] * scaled[0] + (loads[1, rank] * scaled[1] if balanced > 1 else 0.0)
+                fits, least = False, 0.0
+                while not fits and least < np.inf:
+                    best, least = 0, works[0]
+                    for rank in range(1, ranks):
+                        best, least = rank if works[rank] < least else best, min(least, works[rank])
+                    fits, works[best] = least < np.inf, np.inf
+                    for dim in range(dims):
+                        fits &= loads[dim, best] + sizes[at, dim] <= limits[dim]
+                if not fits:
                     break
             for dim in range(dims):
-                loads[best, dim] += sizes[at, dim]
+                loads[dim, best] += sizes[at, dim]
             owners[at] = best
             dealt += 1
         if dealt == count:
             return count
         count, retreat = max(ranks, count - retreat), min(2 * retreat, 1 + count // 32)
+
+
+@compiled
+def _heaviest_first(sizes: np.ndarray, limits: np.ndarray, balanced: int) -> np.ndarray:
+    """A stable order. One measure of work is an integer, which a radix sort orders several times sooner."""
+    if balanced > 1:
+        weights = np.zeros(len(sizes))
+        for at in range(len(sizes)):
+            weights[at] = -(sizes[at, 0] / limits[0]) - sizes[at, 1] / limits[1]
+        return np.argsort(weights, kind="mergesort")
+    order, spare, largest, shift = np.arange(len(sizes)), np.empty(len(sizes), np.int64), 0, 0
+    for at in order:
+        largest = max(largest, sizes[at, 0])
+    while largest >> shift:
+        starts = np.zeros(65, np.int64)
+        for at in order:
+            starts[64 - (sizes[at, 0] >> shift & 63)] += 1
+        for digit in range(64):
+            starts[digit + 1] += starts[digit]
+        for at in order:
+            digit = 63 - (sizes[at, 0] >> shift & 63)
+            spare[starts[digit]] = at
+            starts[digit] += 1
+        order, spare, shift = spare, order, shift + 6
+    return order

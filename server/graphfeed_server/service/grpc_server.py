@@ -6,7 +6,7 @@ It runs on grpc.aio, where streams that wait for their trainers hold no thread a
 import asyncio
 import os
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -26,6 +26,7 @@ from .feed import Feed
 from .sockets import IDLE_SECONDS, MOST_IDLE_CONNECTIONS, descriptor_limit
 
 _PART_BYTES = 1 << 20
+_GROUP_BYTES, _LARGEST_GROUP = 2 << 20, 8
 _HEARTBEAT = pb.StreamReply().SerializeToString()
 
 
@@ -98,35 +99,40 @@ class GrpcServer:
             with core.streams.open(store.name, "grpc", request) as stream:
                 feed = await slowly(background.start(lambda: core.feed(store, request)))
                 await context.write(pb.StreamReply(header=feed.header).SerializeToString())
-                slot = np.empty(0, np.uint8)
+                slots = np.empty((1, 0), np.uint8)
                 while True:
                     while planning := feed.plan_ready():
                         await slowly(planning)
-                    epoch, step = feed.epoch, feed.step
-                    layout = await self._loop.run_in_executor(self._pool, _collate, feed, slot)
-                    if not layout:
+                    batches = await self._loop.run_in_executor(self._pool, _collate, feed, slots)
+                    if not batches:
                         room = await self._loop.run_in_executor(self._pool, feed.room_needed) * 5 // 4 + 1
-                        core.streams.reserve(stream, room)
-                        slot = np.zeros(room, np.uint8)
-                        continue
-                    for start in range(0, max(layout[LAYOUT_BYTES], 1), _PART_BYTES):
-                        data = slot[start : min(start + _PART_BYTES, layout[LAYOUT_BYTES])].tobytes()
-                        part = pb.BatchPart(epoch=epoch, step=step, layout=() if start else layout)
-                        message = pb.StreamReply(part=part)
-                        message.part.data = data
-                        stream.begin_wait()
-                        await context.write(message.SerializeToString())
-                        stream.end_wait()
-                    stream.sent(epoch, step + 1, 1, layout[LAYOUT_BYTES])
+                        # Small batches go to the pool a few at a time: the trip costs more than one of them.
+                        count = max(1, min(_GROUP_BYTES // room, _LARGEST_GROUP))
+                        core.streams.reserve(stream, count * room)
+                        slots = np.zeros((count, room), np.uint8)
+                    for step, (slot, layout) in enumerate(zip(slots, batches), feed.step - len(batches)):
+                        for message in _parts(feed.epoch, step, layout, slot[: layout[LAYOUT_BYTES]]):
+                            stream.begin_wait()
+                            await context.write(message)
+                            stream.end_wait()
+                        stream.sent(feed.epoch, step + 1, 1, layout[LAYOUT_BYTES])
         except (grpc.aio.BaseError, grpc.aio.InternalError, asyncio.InvalidStateError):
             pass  # the client has gone
         except Exception as error:
             await _abort(context, error)
 
 
-def _collate(feed: Feed, slot: np.ndarray) -> list[int]:
-    """Holds `slot` while the kernel writes to it, even if the stream is cancelled meanwhile."""
-    return next(iter(feed.write([address_of(slot)], len(slot))), [])
+def _collate(feed: Feed, slots: np.ndarray) -> list[list[int]]:
+    """Holds `slots` while the kernel writes to them, even if the stream is cancelled meanwhile."""
+    first, room = address_of(slots), slots.shape[1]
+    return feed.write([first + slot * room for slot in range(len(slots))], room)
+
+
+def _parts(epoch: int, step: int, layout: list[int], data: np.ndarray) -> Iterator[bytes]:
+    for start in range(0, max(len(data), 1), _PART_BYTES):
+        reply = pb.StreamReply(part=pb.BatchPart(epoch=epoch, step=step, layout=() if start else layout))
+        reply.part.data = data[start : start + _PART_BYTES].tobytes()  # set last, or it is copied twice
+        yield reply.SerializeToString()
 
 
 async def _abort(context: Any, error: Exception) -> None:

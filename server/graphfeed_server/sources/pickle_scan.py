@@ -93,6 +93,9 @@ class PickleScanner:
     def scan(self, start: int, limit: int) -> int:
         """Returns where the pickle ends. Reads more of the image, up to `limit`, as needed."""
         state = np.array([start, 0, 0, 0, -1, 0, 0], np.int64)
+        likely_puts = min(min(limit, self._image.filled) - start if self._image else 0, 1 << 30) // 6
+        if likely_puts > 2 * len(self._reads):  # untouched zeros cost nothing, and growing copies
+            self._memo, self._reads = np.zeros((likely_puts, 2), np.float32), np.zeros(likely_puts, np.int32)
         while True:
             filled = min(limit, self._image.filled) if self._image else limit
             stop = min(filled, int(state[_AT]) + 4 * BLOCK_BYTES)
