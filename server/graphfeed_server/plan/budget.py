@@ -157,8 +157,8 @@ def _heaviest_first(sizes: np.ndarray, limits: np.ndarray, balanced: int) -> np.
     """A stable order. One measure of work is an integer, which a radix sort orders several times sooner."""
     if balanced > 1:
         weights = np.zeros(len(sizes))
-        for at in range(len(sizes)):
-            weights[at] = -(sizes[at, 0] / limits[0]) - sizes[at, 1] / limits[1]
+        for row in range(len(sizes)):
+            weights[row] = -(sizes[row, 0] / limits[0]) - sizes[row, 1] / limits[1]
         return np.argsort(weights, kind="mergesort")
     order, spare, largest, shift = np.arange(len(sizes)), np.empty(len(sizes), np.int64), 0, 0
     for at in order:
