@@ -37,7 +37,7 @@ class RemoteGraphDataset(IterableDataset[Any]):
         format: "auto" gives what went in. Or "dict", or "pyg".
         transform: Called on each batch, once it is on the device.
         device: "auto" is the current CUDA device if there is one, and otherwise the CPU.
-        rank, world_size: By default the process group's, or else the launcher's.
+        rank, world_size: By default Lightning's, the process group's, or else the launcher's.
         address: By default $GRAPHFEED_ADDRESS, or else the private socket.
         transport: "auto", "shm" or "grpc".
         timeout: Seconds to wait for a server that is absent, or gets nowhere.
@@ -86,7 +86,7 @@ class RemoteGraphDataset(IterableDataset[Any]):
         self._settings, self._selection, self._link = settings, selection, link
         self._cursor, self._counters = Cursor(), Counters()
         self._session: Session | None = None
-        self._group_when_pickled: tuple[int, int] | None = None
+        self._place_when_pickled: tuple[int, int] | None = None
         self._plan_settings: dict[str, str] | None = None
 
     def __iter__(self) -> Iterator[Any]:
@@ -96,7 +96,7 @@ class RemoteGraphDataset(IterableDataset[Any]):
     def _run_pass(self) -> Iterator[Any]:
         """A generator, so the epoch is settled at the first `next`: Lightning calls `iter` before `set_epoch`."""
         settings, cursor, counters = self._settings, self._cursor, self._counters
-        if not _loaders.yields_here(cursor, self._is_random):
+        if not _loaders.yields_here(self, cursor, self._is_random):
             return
         session, device = self._current_session(), resolve_device(settings.device)
         world_size = session.place[1]
@@ -107,12 +107,10 @@ class RemoteGraphDataset(IterableDataset[Any]):
         start = cursor.begin_pass(world_size)
         if start is None:
             return
-        steps, moves = session.begin(start, is_whole=settings.world_size == 1), cursor.moves
+        steps, moves = session.begin(start), cursor.moves
         if fit and fit.is_fetching:
             fit.expect(steps - start.step)
-        if self._is_random and cursor.restarts == 2:
-            message = "this epoch starts over yet again, in the same order. If you stop epochs early, call set_epoch()."
-            warn(self._link.describe().dataset, [message])
+        warn(self._link.describe().dataset, cursor.repeat_warnings(self._is_random))
         if start.step > steps:
             raise UsageError(f"This state is past the epoch's end: step {start.step} of {steps}. Load it unchanged.")
         cursor.last = start._replace(step=max(steps - 1, 0))
@@ -244,7 +242,7 @@ class RemoteGraphDataset(IterableDataset[Any]):
     def __getstate__(self) -> dict[str, Any]:
         _loaders.note_copy(self._cursor, self._is_random)
         apart = {name: copy.copy(self.__dict__[name]) for name in ("_link", "_cursor", "_counters")}
-        return self.__dict__ | apart | {"_session": None, "_group_when_pickled": _ranks.from_process_group()}
+        return self.__dict__ | apart | {"_session": None, "_place_when_pickled": _ranks.from_trainer_or_group()}
 
     @property
     def _is_random(self) -> bool:
@@ -278,7 +276,7 @@ class RemoteGraphDataset(IterableDataset[Any]):
         return self._plan_settings
 
     def _current_session(self) -> Session:
-        inherited = self._group_when_pickled if get_worker_info() else None
+        inherited = self._place_when_pickled if get_worker_info() else None
         place = _ranks.find_rank(self._settings.rank, self._settings.world_size, inherited)
         if not self._session or self._session.place != place:
             request = self._request()

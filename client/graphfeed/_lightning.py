@@ -135,6 +135,18 @@ def find_fit(dataset: Any, cursor: Cursor) -> Fit | None:
     return None
 
 
+def trainer_place() -> tuple[int, int] | None:
+    """The rank and world size by which the trainer that calls us would shard a loader.
+
+    They need not be the launcher's: a trainer on one device may test after a distributed fit.
+    """
+    for loop in _loops().values():
+        if trainer := getattr(loop, "trainer", None):
+            sharding = trainer.distributed_sampler_kwargs
+            return (sharding["rank"], sharding["num_replicas"]) if sharding else (0, 1)
+    return None
+
+
 def is_opening_training_loader() -> bool:
     loops = _loops()
     return "fetchers" in loops and "fit_loop" in loops and "evaluation_loop" not in loops

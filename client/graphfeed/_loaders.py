@@ -41,11 +41,16 @@ def check_caller(dataset: Any) -> None:
             )
 
 
-def yields_here(cursor: Cursor, is_random: bool) -> bool:
+def yields_here(dataset: Any, cursor: Cursor, is_random: bool) -> bool:
     """Every worker has a copy of the dataset, so only the first may yield."""
     worker = get_worker_info()
     if not worker:
         return True
+    if worker.dataset is not dataset:  # the wrapper may shard by worker, and the parent cannot see our position
+        raise UsageError(
+            f"A dataset inside another would lose or repeat batches in a loader's workers. {NO_WORKERS} "
+            "Or give the loader this dataset itself, with your code as its transform=."
+        )
     if worker.id == 0 and (cursor.refusal or (is_random and not cursor.is_explicit)):
         raise UsageError(cursor.refusal or _SAME_ORDER)
     return worker.id == 0

@@ -16,6 +16,7 @@ from graphfeed_protos.errors import DataChangedError
 from graphfeed_protos.settings import disagreement
 
 from ._info import difference
+from ._ranks import from_process_group
 
 _MEETING_SECONDS = 5.0  # a rank that is later still finds out by itself, and the others at their next pass
 _seen: dict[tuple[str, str], list[str]] = defaultdict(list)
@@ -27,6 +28,11 @@ def ordinal(topic: str, dataset: str, value: Any) -> int:
     if text not in seen:
         seen.append(text)
     return seen.index(text)
+
+
+def have_store() -> bool:
+    """The MPI backend meets without one."""
+    return (from_process_group() or (0, 1))[1] > 1 and dist.get_backend() != "mpi"
 
 
 def compare_with_peers(description: pb.Description, settings: dict[str, str]) -> list[str]:
@@ -49,7 +55,15 @@ def compare_with_peers(description: pb.Description, settings: dict[str, str]) ->
 
 
 def _exchange(topic: str, identity: str, detail: Any, patience: float) -> tuple[int, Any] | None:
-    """The rank and detail of a peer whose identity differs. The first to post sets the standard."""
+    """The rank and detail of a peer whose identity differs."""
+    try:
+        return _post_and_look(topic, identity, detail, patience)
+    except RuntimeError:  # the store ends with rank 0, which may be done while others have a pass to go
+        return None
+
+
+def _post_and_look(topic: str, identity: str, detail: Any, patience: float) -> tuple[int, Any] | None:
+    """The first to post sets the standard."""
     store, rank = dist.distributed_c10d._get_default_store(), dist.get_rank()
     key = f"graphfeed/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{topic}"
     own = json.dumps([rank, identity, detail])

@@ -53,6 +53,7 @@ class Cursor:
         self.last = Position()  # of the final batch of the latest pass
         self.just_finished = False  # the epoch before this one, with no step since
         self.is_restored = False  # the next pass goes on from here, rather than starting the epoch again
+        self.is_resumed = False  # a pass went on from the middle of this epoch, and has not reached its end
         self.is_spent = False  # the next pass is the empty rest of the epoch that just finished
         self.is_explicit = False  # the user has called set_epoch
         self.is_freshly_set = False  # and no pass has begun since
@@ -100,11 +101,24 @@ class Cursor:
         self.restarts += self.position.steps_taken > 0
         return Position(self.position.epoch)
 
+    def repeat_warnings(self, is_random: bool) -> list[str]:
+        """For a pass that has just begun."""
+        undoes_resume = self.is_resumed and not self.is_restored
+        self.is_resumed = self.is_restored and self.position.steps_taken > 0
+        if undoes_resume:
+            return [
+                "a pass that resumed in mid-epoch was abandoned, so this one starts over and repeats samples. "
+                "Look at batches before load_state_dict(), or through a view such as whole()."
+            ]
+        if is_random and self.restarts == 2:
+            return ["this epoch starts over yet again, in the same order. If you stop epochs early, call set_epoch()."]
+        return []
+
     def advance(self, position: Position, world_size: int) -> None:
         self.position, self.world_size, self.is_restored = position, world_size, False
         self.just_finished = not position.step
         if self.just_finished:
-            self.restarts = 0
+            self.restarts, self.is_resumed = 0, False
 
     def save(self, fingerprint: str, settings: dict[str, str], *, repeat_latest: bool) -> dict[str, Any]:
         position, just_finished = self.position, self.just_finished
@@ -158,7 +172,7 @@ class Cursor:
 
     def _move(self, position: Position, *, restored: bool) -> None:
         self.position, self.is_restored, self.is_spent, self.just_finished = position, restored, False, False
-        self.restarts = 0
+        self.restarts, self.is_resumed = 0, False
         self.moves += 1
 
 

@@ -6,6 +6,8 @@ import torch.distributed as dist
 
 from graphfeed_protos.errors import UsageError
 
+from . import _lightning
+
 # The innermost launcher first: torchrun under srun sets both its own variables and Slurm's.
 _VARIABLES = (
     ("RANK", "WORLD_SIZE"),
@@ -21,12 +23,16 @@ def from_process_group() -> tuple[int, int] | None:
     return (dist.get_rank(), dist.get_world_size()) if dist.is_available() and dist.is_initialized() else None
 
 
+def from_trainer_or_group() -> tuple[int, int] | None:
+    return _lightning.trainer_place() or from_process_group()
+
+
 def find_rank(rank: int | None, world_size: int | None, inherited: tuple[int, int] | None = None) -> tuple[int, int]:
-    """`inherited` is the group's answer in the process that started this loader worker."""
+    """`inherited` is the trainer's or the group's answer in the process that started this loader worker."""
     if world_size == 1:
         return 0, 1
     if rank is None or world_size is None:
-        found = from_process_group() or inherited or _from_environment()
+        found = from_trainer_or_group() or inherited or _from_environment()
         if found is None and (world_size or rank):
             raise UsageError(f"Only one of rank and world_size was given, and no launcher names the other. {_REMEDY}")
         found = found or (0, 1)

@@ -45,12 +45,12 @@ class Session:
         self._header = self._header or self._link.call("Plan", self._request)
         return self._header.steps_per_epoch
 
-    def begin(self, start: Position, *, is_whole: bool) -> int:
+    def begin(self, start: Position) -> int:
         """Returns the steps in `start`'s leg of its epoch."""
         description = self._link.describe()
         messages = []
-        if not is_whole and not get_worker_info():
-            if (_ranks.from_process_group() or (0, 1))[1] > 1:
+        if self.place[1] > 1 and not get_worker_info():
+            if _peers.have_store():
                 messages = _peers.compare_with_peers(description, self._settings)
             elif job := _ranks.job_name():
                 self._request.job = f"{job} {_peers.ordinal('settings', description.dataset, self._settings)}"

@@ -83,3 +83,18 @@ def under_accelerate():
                 errors.append(str(error))
     accelerator.wait_for_everyone()
     return [indices_of([batch]) for batch in batches], errors
+
+
+def outlive_rank_0():
+    """Rank 0 holds the group's store, and leaves with it."""
+    from support.servers import wait_until
+    from support.sidecar import is_gone
+
+    dist.init_process_group("gloo")
+    pids = [None, None]
+    dist.all_gather_object(pids, os.getpid())
+    dataset = RemoteGraphDataset("train", 3, shuffle=True)
+    first = take(dataset)
+    if dist.get_rank() == 1:
+        wait_until(lambda: is_gone(pids[0]))
+    return [first, take(dataset)]

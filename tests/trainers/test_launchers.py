@@ -1,6 +1,7 @@
 """Each launcher's ranks find their own shares."""
 
 import pytest
+import torch.distributed as dist
 import torch.multiprocessing as mp
 
 from graphfeed import GraphFeedError, RemoteGraphDataset
@@ -84,6 +85,20 @@ def test_ranks_that_disagree_are_warned(in_group):
     assert agreeing == []
     for setting, messages in zip(["seed", "batch_size", "world_size"], others, strict=True):
         assert messages and all(f"disagree on {setting} (" in message for message in messages)
+
+
+def test_a_rank_goes_on_after_rank_0_has_left():
+    assert_two_epochs(on_ranks(2, launched.outlive_rank_0))
+
+
+def test_a_group_without_a_store_gives_the_rank():
+    """The MPI backend has this same placeholder, but needs a torch that is built with MPI."""
+    pytest.importorskip("torch.testing._internal.distributed.fake_pg")
+    dist.init_process_group("fake", store=dist.Store(), rank=1, world_size=2)
+    try:
+        assert take(RemoteGraphDataset("train", 46)) == [list(range(1, 46, 2))]
+    finally:
+        dist.destroy_process_group()
 
 
 def test_a_job_that_is_launched_again_is_not_compared_with_its_last_run():

@@ -1,16 +1,22 @@
 """Lightning's fit, validate, test and predict, with datasets that were built before it had ranks."""
 
+import importlib
+
 import pytest
 
-from graphfeed import GraphFeedError
+from graphfeed import GraphFeedError, RemoteGraphDataset
 from support.forked import on_ranks
-from support.lightning_runs import fit, fit_each, in_new_processes
+from support.lightning_runs import Recording, fit, fit_each, in_new_processes, make_trainer, wrap
 from support.resume import assert_exactly_once
 
 pytestmark = pytest.mark.usefixtures("served")
 
 PACKAGES = ["lightning.pytorch", "pytorch_lightning"]
 MEAN_SQUARE = sum(index**2 for index in range(10)) / 10
+
+
+def make_model():
+    return type("Model", (Recording, importlib.import_module(PACKAGES[0]).LightningModule), {})()
 
 
 def steps_of(ranks, kind, epoch):
@@ -70,3 +76,26 @@ def test_epochs_that_are_cut_short_each_have_a_new_order(loader):
 def test_a_training_loader_with_workers_is_refused():
     with pytest.raises(GraphFeedError, match=r"Lightning cannot set the epoch.*num_workers=0"):
         fit(loader="workers")
+
+
+@pytest.mark.parametrize("loader", ["bare", "plain", "workers"])
+def test_a_trainer_on_one_device_gets_every_sample_under_any_launcher(loader, monkeypatch):
+    """Lightning advises such a trainer, on rank 0, for the test that follows a distributed fit."""
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    model, val = make_model(), RemoteGraphDataset("val", 3)
+    assert len(val) == 2
+    make_trainer(PACKAGES[0], devices=1).test(model, wrap(val, loader), verbose=False)
+    assert_exactly_once([steps_of([{"events": model.events}], "test", 0)], range(10))
+
+
+@pytest.mark.parametrize("loader", ["bare", "plain", "stateful"])
+def test_a_search_for_the_learning_rate_takes_nothing_from_the_fit(loader, tmp_path):
+    from lightning.pytorch.tuner import Tuner
+
+    model, train = make_model(), wrap(RemoteGraphDataset("train", 3, shuffle=True), loader)
+    trainer = make_trainer(PACKAGES[0], max_epochs=2, default_root_dir=tmp_path)
+    Tuner(trainer).lr_find(model, train, num_training=21, early_stop_threshold=None, update_attr=False)
+    model.events.clear()
+    trainer.fit(model, train)
+    assert model.events == fit(validate=False)["events"]

@@ -1,6 +1,7 @@
 """Lightning's checkpoints, from every hook that can save one."""
 
 import pytest
+import torch
 
 from graphfeed import GraphFeedError
 from support.forked import on_ranks
@@ -92,6 +93,19 @@ def test_a_plain_loader_refuses_a_count_beyond_its_epoch(tmp_path):
     fit(loader="plain", save=tmp_path, max_epochs=1)
     with pytest.raises(GraphFeedError, match="Resume on as many ranks as before, or from a checkpoint at an epoch's"):
         fit(loader="plain", nodes=100, resume=tmp_path / "batch_end-14.ckpt")
+
+
+def test_a_finished_epoch_resumes_under_other_settings_once_its_position_is_deleted(tmp_path):
+    fit(save=tmp_path, max_epochs=1)
+    with pytest.raises(GraphFeedError, match="batch_size was 3"):
+        fit(nodes=100, resume=tmp_path / "validation_end-16.ckpt")
+    for name, nodes in [("validation_end-16", 100), ("validation_end-16", 12), ("epoch_end-16", 12)]:
+        checkpoint = torch.load(tmp_path / f"{name}.ckpt")
+        del checkpoint["loops"]["fit_loop"]["state_dict"]["combined_loader"]
+        torch.save(checkpoint, tmp_path / "edited.ckpt")
+        steps = steps_of(fit(nodes=nodes, resume=tmp_path / "edited.ckpt"))
+        assert {epoch for epoch, _ in steps} == {1}
+        assert_exactly_once([[[samples for _, samples in steps]]], range(46))
 
 
 def test_limited_epochs_resume_where_they_stopped(tmp_path):

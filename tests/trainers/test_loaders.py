@@ -1,7 +1,9 @@
 """DataLoader and StatefulDataLoader give the right batches, or raise with the remedy."""
 
+from itertools import islice
+
 import pytest
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from graphfeed import GraphFeedError
@@ -99,3 +101,15 @@ def test_a_stateful_loader_resumes_on_other_ranks_with_no_set_epoch(make):
         loader.load_state_dict(before[0].state_dict())
     assert_exactly_once([seen, [take(loader) for loader in after]], range(46))
     assert take(after[1]) == take(make(seed=1, rank=1, world_size=3))
+
+
+def test_a_dataset_of_the_users_may_not_hide_ours_from_the_workers(make):
+    class ShardedByWorker(IterableDataset):
+        def __iter__(self):
+            return islice(dataset, get_worker_info().id, None, 2)
+
+    dataset = make(shuffle=False)
+    batches = iter(DataLoader(ShardedByWorker(), batch_size=None, num_workers=2))
+    with pytest.raises(GraphFeedError, match=r"inside another.*num_workers=0"):
+        next(batches)
+    batches._shutdown_workers()  # left to the collector, this takes ten seconds

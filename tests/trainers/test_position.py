@@ -96,6 +96,24 @@ def test_without_set_epoch_the_next_pass_goes_on_from_the_state(make, stop):
     assert seen == epoch_of(0) + epoch_of(1)
 
 
+@pytest.mark.parametrize("sets_epoch", [False, True])
+def test_a_look_at_one_batch_does_not_quietly_undo_a_resume(make, sets_epoch):
+    before, after = make(shuffle=False), make(shuffle=False)
+    take(before, 5)
+    after.load_state_dict(before.state_dict())
+    take(after, 1)
+    if sets_epoch:
+        after.set_epoch(0)
+    with pytest.warns(UserWarning, match=r"resumed in mid-epoch.*starts over"):
+        assert len(take(after)) == 16
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        after.load_state_dict(before.state_dict())
+        assert len(take(after)) == 11
+        after.set_epoch(0)
+        assert len(take(after)) == 16
+
+
 def test_set_epoch_of_another_epoch_lets_go_of_a_state(make):
     before, after = make(), make()
     take(before, 5)
