@@ -188,13 +188,16 @@ def _key(request: LoadRequest, extras: list[str]) -> str:
 def _code_file(place: str) -> Path:
     if not place.lower().endswith(".py"):
         with contextlib.suppress(ImportError, ValueError):
-            top, *rest = place.split(".")
-            spec = importlib.util.find_spec(top)  # finding a submodule would import its package
+            top, *rest = place.split(".")  # finding a submodule would import its package
+            spec = importlib.util.find_spec(top)
+            packages = spec.submodule_search_locations or () if spec else ()
+            # The server looks in the current folder first, whether or not we do.
+            for module in (Path(package, *rest) for package in [os.path.abspath(top), *packages]):
+                for file in (module / "__init__.py", module.with_suffix(".py")):
+                    if file.is_file():
+                        return file
             if spec and spec.origin:
-                if not rest:
-                    return Path(spec.origin)
-                inner = Path(spec.origin).parent.joinpath(*rest)
-                return inner / "__init__.py" if inner.is_dir() else inner.with_suffix(".py")
+                return Path(spec.origin)
     return Path(place).absolute()
 
 

@@ -26,7 +26,7 @@ from support.sidecar import is_gone
 
 
 @pytest.fixture(autouse=True)
-def nothing_is_left(monkeypatch):
+def nothing_is_left(monkeypatch, tmp_path):  # or pytest might put its own folders inside ours
     with tempfile.TemporaryDirectory() as folder:
         monkeypatch.setenv("TMPDIR", folder)
         monkeypatch.setattr(tempfile, "tempdir", folder)
@@ -67,6 +67,25 @@ def test_launch_sets_the_default_and_shares_only_equal_requests(source, tmp_path
         with graphfeed.launch(copy) as newer:
             assert first.address == same.address and len({first.address, renamed.address, newer.address}) == 3
     assert "GRAPHFEED_ADDRESS" not in os.environ and not os.listdir(private_folder()) and is_gone(pid)
+
+
+@pytest.mark.parametrize("module", ["made", "folder.made"])
+def test_a_module_that_has_changed_gets_a_new_server(module, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "folder").mkdir()
+    with contextlib.ExitStack() as servers:
+        for value in (1, 22):
+            (tmp_path / f"{module.replace('.', '/')}.py").write_text(f"samples = [{{'value': {value}}}]")
+            servers.enter_context(graphfeed.launch(f"{module}:samples"))
+            assert graphfeed.RemoteGraphDataset().column("value").tolist() == [value]
+
+
+def test_the_signals_that_a_scheduler_sends_to_a_whole_job_spare_the_server(source):
+    with graphfeed.launch(source) as server:
+        pid = pid_at(server.address)
+        for number in (signal.SIGUSR1, signal.SIGUSR2):
+            os.kill(pid, number)
+        assert pid_at(server.address) == pid
 
 
 def test_launching_again_replaces_a_killed_server_for_those_who_use_it(source, graphs):

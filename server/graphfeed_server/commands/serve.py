@@ -30,6 +30,7 @@ from .inspect import summary
 from .loading import showing
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_TRAINER_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)  # a scheduler may send these to every process of a job
 _SET_PARENT_DEATH_SIGNAL = 1
 _LAST_WORDS_SECONDS = 0.5  # for waiting clients to hear why the load failed
 
@@ -76,6 +77,8 @@ class Serving:
         for number in _STOP_SIGNALS:
             if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 signal.signal(number, stop)
+        for number in _TRAINER_SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
 
     def _exit(self, code: int, *, is_abandoned: bool = False) -> NoReturn:
         """From any thread. A normal exit would free the store under threads that are still collating from it."""
