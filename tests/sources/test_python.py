@@ -134,3 +134,9 @@ def test_what_gives_no_samples_is_refused(source, problem):
 )
 def test_a_broken_file_is_refused(code, problem):
     assert_says(refusal(f"{written(code, 'mine.py')}:data"), "mine.py", problem)
+
+
+def test_the_check_for_randomness_changes_no_sample():
+    rows = [torch.ones(1) for _ in range(7)]
+    with pytest.warns(UserWarning, match="one draw"):
+        assert_holds(whole(live(Indexed(lambda at: {"a": rows[at].mul_(2)}))), a=torch.full((7, 1), 2.0))

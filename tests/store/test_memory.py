@@ -62,7 +62,7 @@ def test_data_over_the_limit_is_refused_then_packed_and_mapped(tmp_path, monkeyp
     assert_says(data_server("inspect", source, check=False).stderr, source, "does not fit", "--mmap")
     data_server("pack", source, folder)
     os.remove(source)
-    assert_says(data_server("inspect", folder, check=False).stderr, folder, "does not fit", "--mmap")
+    assert_says(data_server("run", folder, "--", "true", check=False).stderr, folder, "does not fit", "--mmap")
     with Server(folder, "--mmap") as server:
         seen = []
         for batch in server.dataset(None, 4, shuffle=True):

@@ -1,5 +1,7 @@
 """The load options, globs, and the agreement between datasets on one server."""
 
+import collections
+import dataclasses
 import json
 import pickle
 
@@ -173,3 +175,37 @@ def test_slurp_as_json_lines_beside_pickled_chunks_of_it(steps):
                     "intent": tensor([intents.index(sample["intent"]) for sample in chosen]),
                 }
                 assert_same(own(batch), expected | {"ids_lengths": lengths, "labels_lengths": lengths})
+
+
+def test_skip_bad_never_lets_an_odd_start_outvote_the_rest(tmp_path):
+    torch.save([GRAPHS[0] | {"x": GRAPHS[0]["x"].double()}], tmp_path / "part0.pt")
+    torch.save(GRAPHS, tmp_path / "part1.pt")
+    assert_says(refusal(tmp_path / "part*.pt", skip_bad=True), "12 of 13", "part1.pt, sample 0", "float64")
+    labels = saved([{"k": k} for k in (-1, "a", "b")] + [None] * 5)
+    assert_says(refusal(labels, rule="k=category", skip_bad=True), "2 of 3", "field k")
+
+
+@pytest.mark.parametrize("kind", ["dict", "Data", "dataclass"])
+def test_preprocess_may_change_what_a_python_source_shares(kind):
+    from torch_geometric.data import Data
+
+    code = """
+def double(sample):
+    graph, rows = sample
+    x = graph["x"] if isinstance(graph, dict) else graph.x
+    x *= 2
+    rows[0] += 1
+    rows.append(rows[0])
+    return sample
+"""
+    make = {"dict": dict, "Data": Data, "dataclass": dataclasses.make_dataclass("Row", ["x"])}[kind]
+    source = live([(make(x=torch.ones(1, 1)), [np.zeros(1)])] * 3)
+    graph, rows = whole(source, preprocess=f"{written(code, 'double.py')}:double")
+    assert (graph["x"].flatten().tolist(), torch.cat(rows).flatten().tolist()) == ([2] * 3, [1] * 6)
+
+
+def test_preprocess_gets_tensors_of_its_own_in_a_mapping_of_named_tuples():
+    row = collections.namedtuple("Row", "x")(torch.ones(1 << 16))
+    code = "def double(row):\n    return {'top': row.x.mul_(2).max()}\n"
+    batch = whole(live({0: row, 1: row}), preprocess=f"{written(code, 'double.py')}:double")
+    assert_holds(batch, top=tensor([2.0, 2.0]))

@@ -175,3 +175,21 @@ def test_a_kill_at_any_moment_leaves_the_source_and_one_whole_pack(tmp_path):
             found.append(load(folder)[0].fingerprint)
     assert set(found) == {old, new}
     assert source.read_text() == text
+
+
+def test_inspect_leaves_a_pack_on_disk_and_keeps_to_its_limit(tmp_path):
+    def facts(*arguments, **options):
+        return json.loads(data_server("inspect", *arguments, "--json", **options).stdout)
+
+    source = saved([GRAPHS[0], None, *GRAPHS[1:]])
+    ours, theirs = facts(packed(source, tmp_path / "small"), "--limit", 5), facts(source, "--limit", 5)
+    keys = ("num_samples", "num_nodes", "fields", "dropped", "partial", "fingerprint")
+    assert [ours[key] for key in keys] == [theirs[key] for key in keys]
+    large = packed(saved([{"a": torch.zeros(1).expand(200 << 18)}]), tmp_path / "large")
+    assert facts(large, env={"GRAPHFEED_MEMORY_LIMIT": "300M"})["bytes"] == 200 << 20
+
+
+def test_a_pack_is_refused_another_padding_value(tmp_path):
+    folder = packed(saved([{"a": [1]}, {"a": [1, 2]}]), tmp_path, rule="a=pad:-100")
+    assert "not made with --rule a=pad." in refusal(folder, rule="a=pad")
+    assert len(load(folder, rule="a=pad:-100")[0]) == 2

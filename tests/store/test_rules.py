@@ -175,6 +175,11 @@ DOUBTS = {
     "senders": (without_edges(senders=lambda pairs: pairs[0].float()), "senders=concat"),
     "cluster_index": (with_field("cluster_index", lambda graph: graph["y"] * 0), "cluster_index=concat"),
     "knn_index": (with_field("knn_index", neighbours), "knn_index=index"),
+    "nbr_fea_idx": (with_field("nbr_fea_idx", neighbours), "nbr_fea_idx=index"),
+    "faces": (with_field("faces", neighbours), "faces=index"),
+    "edge_senders": (without_edges(edge_senders=lambda e: e[0], edge_receivers=lambda e: e[1]), "edge_senders=index"),
+    "edge_index.a": (without_edges(edge_index=lambda pairs: dict(zip("ab", pairs))), "edge_index.a=index"),
+    "labels.ner": ([{"labels": {"ner": [1] * n}} for n in (1, 2)], "labels.ner=pad:-100"),
     "labels": ([{"labels": [1] * n} for n in (1, 2)], "labels=pad:-100"),
     "edge_index": ([{"edge_index": graph["edge_index"]} for graph in GRAPHS], "edge_index=index:NODES"),
     "edges": ([{"x": torch.ones(3, 1), "edges": tensor([[0, 1], [2, 0]])}] * 2, "edges=index"),
@@ -203,9 +208,13 @@ def test_the_parts_of_a_tuple_of_edges_can_be_indexes():
 
 
 def test_a_vector_about_the_whole_graph_does_not_pass_for_its_nodes():
+    from torch_geometric.data import Data
+
     samples = [{"z": torch.ones(50), "node_attr": graph["x"], "edge_index": graph["edge_index"]} for graph in GRAPHS]
-    assert_says(refusal(saved(samples)), "field node_attr", "50 nodes")
-    assert_holds(whole(saved(samples), rename="node_attr=x"), ptr=whole(saved(GRAPHS))["ptr"])
+    source, ptr = live([Data(**sample) for sample in samples]), whole(saved(GRAPHS))["ptr"]
+    assert_says(refusal(source), "field node_attr", "50 nodes")
+    assert_holds(whole(source, rename="node_attr=x"), ptr=ptr)
+    assert_holds(whole(source, rule="edge_index=index:node_attr"), ptr=ptr)
 
 
 def test_edges_that_are_missing_from_one_graph_do_not_make_a_list_of_all():
@@ -266,6 +275,7 @@ def test_a_field_with_one_of_our_names_needs_a_new_one(key):
         ("\ud800", "a=category", "valid strings"),
         (0.5, "a=category", "no category"),
         (torch.ones(2, dtype=torch.uint8), "a=pad:-100", "cannot hold -100"),
+        (torch.ones(2, dtype=torch.bfloat16), "a=pad:1e300", "cannot hold 1e+300"),
     ],
     ids=ascii,
 )
@@ -277,3 +287,71 @@ def test_a_value_that_a_batch_cannot_hold_is_named(value, rule, problem):
 
 def test_a_key_that_is_not_unicode_is_named():
     assert_says(refusal(json_lines([{"a\ud800": 1}] * 2)).encode().decode(), "not valid Unicode")
+
+
+def atoms_beside(**fields):
+    return [{"atoms": graph["x"], "edge_index": graph["edge_index"], **fields} for graph in GRAPHS]
+
+
+@pytest.mark.parametrize("guess", ["x", "z", "features"])
+def test_edges_that_fit_another_field_stop_the_load_and_their_rule_sets_the_batch_vector(guess):
+    path = saved(atoms_beside(**{guess: torch.ones(50)}))
+    assert_says(refusal(path), "field edge_index", "--rule edge_index=index:atoms", f"index:{guess}")
+    batch, expected = whole(path, rule="edge_index=index:atoms"), whole(saved(GRAPHS))
+    assert_holds(batch, **{key: expected[key] for key in ("edge_index", "batch", "ptr")})
+    assert (f"{guess}_batch" in batch) == (guess == "x")
+    assert_holds(whole(path, rule=f"edge_index=index:{guess}"), ptr=torch.arange(9) * 50)
+
+
+@pytest.mark.parametrize("rule", ["edge_index=index:x,root=index:x", "edge_index=index:y,root=index:y", "root=index:x"])
+def test_two_fields_with_the_same_nodes_count_them_once(rule):
+    samples = [graph | {"num_nodes": len(graph["x"]), "root": tensor([0])} for graph in GRAPHS]
+    (store,) = load(saved(samples), rule=rule)
+    assert store.total(store.node_counts).tolist() == [len(graph["x"]) for graph in GRAPHS]
+
+
+def test_a_table_of_neighbours_is_joined_along_its_nodes_also_when_all_graphs_have_one_size():
+    table = torch.arange(30).view(6, 5) % 6
+    batch = whole(saved([{"pos": torch.ones(6, 3), "knn_index": table}] * 2), rule="knn_index=index")
+    assert_same(batch["knn_index"], torch.cat([table, table + 6]))
+
+
+def test_a_scalar_that_pyg_would_offset_stops_the_load_if_it_could_be_a_node():
+    from torch_geometric.data import Batch, Data
+
+    graphs = [Data(**graph) for graph in with_field("root_index", lambda graph: tensor(len(graph["x"]) - 1))]
+    assert_says(refusal(live(graphs)), "field root_index", "--rule root_index=index")
+    batch = whole(live(graphs), rule="root_index=index")
+    assert_same(batch.root_index, Batch.from_data_list(graphs).root_index)
+    assert_same(whole(live(graphs), rule="root_index=concat").root_index, batch.ptr.diff() - 1)
+
+
+def test_a_short_field_is_blamed_also_when_all_graphs_have_one_size():
+    graph = {"x": torch.ones(4, 1), "edge_index": tensor([[0], [3]]), "y": torch.ones(4)}
+    assert_says(refusal(saved([graph, graph, graph | {"y": torch.ones(3)}])), "sample 2, field y", "4 nodes")
+
+
+def test_a_short_list_of_categories_is_blamed():
+    samples = with_field("atom", lambda graph: ["C"] * len(graph["x"]))
+    samples[5]["atom"].pop()
+    assert_says(refusal(saved(samples), rule="atom=category"), "sample 5, field atom", "nodes")
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_a_sparse_adjacency_that_misses_isolated_nodes_is_blamed():
+    pairs = (tensor([[0, 2], [2, 0]]), tensor([[0, 1], [1, 0]]))
+    samples = [{"x": torch.ones(3, 1), "adj": torch.sparse_coo_tensor(each, torch.ones(2))} for each in pairs]
+    assert_says(refusal(saved(samples)), "sample 1, field adj", "[2, 2]", "3 nodes")
+    assert whole(saved(samples), rule="adj=index")["adj"].shape == (5, 5)
+
+
+def test_the_labels_of_a_named_tuple_are_not_padded_with_0():
+    assert "--rule 1=pad:-100" in refusal(live([Example([1] * n, [1] * n) for n in (1, 2)]))
+
+
+def test_two_fields_cannot_have_one_dotted_name():
+    assert "field a.b: two fields" in refusal(saved([{"a.b": 1, "a": {"b": [1] * n}} for n in (1, 2)]))
+
+
+def test_a_file_may_hold_one_split_under_its_name():
+    assert_right(whole(saved({"train": GRAPHS})), GRAPHS)

@@ -15,8 +15,9 @@ from .tables import table
 
 def inspect_source(request: LoadRequest, limit: int | None, as_json: bool) -> None:
     with showing(progress := Progress()):
-        (store,) = Loader(request, progress, limit).load()
-    is_partial = store.source_samples == limit
+        (store,) = Loader(request, progress, limit, maps_packs=True).load()
+    store.mapped = False  # what it would take to serve it
+    is_partial = limit is not None and store.source_samples >= limit
     if as_json:
         print(json.dumps(_facts(store) | {"partial": is_partial}, indent=2))
         return
@@ -75,7 +76,7 @@ def _facts(store: Store) -> dict[str, Any]:
 def _rule_text(field: Field) -> str:
     if field.categories is not None:
         return f"category ({len(field.categories):,})"
-    return f"pad:{field.fill}" if field.rule == "pad" else field.rule
+    return field.full_rule
 
 
 def _batch_shape(store: Store, field: Field) -> list[str]:

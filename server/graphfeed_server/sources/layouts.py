@@ -97,13 +97,13 @@ def _dict_samples(mapping: dict[Any, Any], prefer_columns: bool) -> Iterable[Any
         return []
     if all(_is_number(key) or isinstance(key, tuple) for key in mapping):
         return mapping.values()
+    if len(mapping) == 1 and _holds_mappings(only := next(iter(mapping.values()))):
+        return rows_of(only)  # {"graphs": [...]}
     _refuse_other_things(mapping)
     present = [value for value in mapping.values() if value is not None]
     if present and all(isinstance(value, dict) for value in present):
         return mapping.values()
     lengths = {length_of(value) for value in mapping.values()}
-    if len(mapping) == 1 and _holds_mappings(only := next(iter(mapping.values()))):
-        return rows_of(only)  # {"graphs": [...]}
 
     few = len(mapping) <= _FEW_KEYS
     names = [str(key) for key in islice(mapping, _FEW_KEYS)]

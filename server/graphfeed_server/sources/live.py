@@ -6,6 +6,7 @@ torch and PyG are looked up in sys.modules: an object can be theirs only if some
 import copy
 import dataclasses
 import sys
+from collections import UserDict
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -120,6 +121,38 @@ class Snapshots:
         return graph
 
 
+def private_copy(value: Any, depth: int = 0) -> Any:
+    """A live sample that is free to change. `deepcopy` would copy the whole storage behind each view."""
+    if type(value) in _PLAIN or type(value) is BadSample or depth > MAX_NESTING:
+        return value
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        return value.detach().clone()
+    if isinstance(value, list | tuple):
+        flat = _PLAIN.issuperset(map(type, value))
+        items = list(value) if flat else [private_copy(item, depth + 1) for item in value]
+        if isinstance(value, tuple) and hasattr(value, "_fields"):
+            return tuple.__new__(type(value), items)
+        return type(value)(items) if type(value) in (list, tuple) else value
+    if (pyg := sys.modules.get("torch_geometric.data")) and isinstance(value, pyg.Data | pyg.HeteroData):
+        value = copy.copy(value)
+        mappings = value.stores
+    elif isinstance(value, dict | UserDict):
+        mappings = [value := copy.copy(value)]
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = copy.copy(value)
+        for field in dataclasses.fields(value):
+            object.__setattr__(value, field.name, private_copy(getattr(value, field.name), depth + 1))
+        return value
+    else:
+        return value
+    for mapping in mappings:
+        for key, item in list(mapping.items()):
+            mapping[key] = private_copy(item, depth + 1)
+    return value
+
+
 def revive(value: Any, tensors: bool, depth: int = 0) -> Any:
     """A reader's sample as its own library would have loaded it. Arrays are copies, free to change."""
     if type(value) in _PLAIN:
@@ -141,6 +174,8 @@ def revive(value: Any, tensors: bool, depth: int = 0) -> Any:
         return _revive_graph(value, mapping) if isinstance(value, Graph) else mapping
     if type(value) in (list, tuple):
         return type(value)(revive(item, tensors, depth + 1) for item in value)
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return tuple.__new__(type(value), [revive(item, tensors, depth + 1) for item in value])
     return value
 
 

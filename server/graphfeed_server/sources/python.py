@@ -15,7 +15,7 @@ from graphfeed_protos.errors import LoadError
 
 from ..progress import Progress
 from .layouts import add_container
-from .live import Snapshots
+from .live import Snapshots, private_copy
 from .pickles import is_torch_file, samples_of_part
 from .preprocess import Functions, apply, preprocessed
 from .samples import BadSample, Sink, SparseTensor
@@ -77,11 +77,12 @@ class LiveReader:
 
     def _add_samples(self, samples: Iterator[Any]) -> None:
         snapshots, end = Snapshots(self._sink), object()
+        functions = self._functions and [private_copy, *self._functions]  # samples may share their tensors
         for position in count():
             sample = _run(lambda: next(samples, end), f"asking for sample {position}")
             if sample is end:
                 break
-            snapshots.add(apply(self._functions, sample))
+            snapshots.add(apply(functions, sample))
         snapshots.flush()
 
     def _indexed(self, source: Any) -> Iterator[Any]:
@@ -90,11 +91,10 @@ class LiveReader:
         is_random = False
         for index in range(length):
             sample = _get(source, index)
-            if index in probed:
-                digest = self._digest(sample)
-                sample = _get(source, index)  # at once: --preprocess may change what the source holds
-                is_random |= self._digest(sample) != digest
+            digest = self._digest(sample) if index in probed else None
             yield sample
+            if digest is not None:  # only now, because asking again may change the first answer
+                is_random |= self._digest(_get(source, index)) != digest
         if is_random:
             self._warn(_RANDOM)
 

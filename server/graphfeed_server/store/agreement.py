@@ -91,7 +91,7 @@ def _traits(field: Field) -> tuple[object, ...]:
 
 
 def _describe(field: Field) -> str:
-    rule = f"pad:{field.fill}" if field.rule == "pad" else field.rule
+    rule = field.full_rule
     return f"{rule} {field.dtype} {list(field.shape)}".replace("None", "any") if field.dtype else rule
 
 

@@ -93,6 +93,7 @@ class Builder:
         self.count = 0  # positions in the source so far
         self._limit = limit
         self._fields = 0
+        self._column_names: set[str] = set()
 
     def add(self, samples: list[Any]) -> None:
         if self._limit is not None:
@@ -152,7 +153,7 @@ class Builder:
         # Edges written as tuples of numbers are one tensor, not many fields.
         is_edges = names.says_index(name.rpartition(".")[2]) and _is_tuple_of_numbers(values)
         if (rule and rule.name == "list") or is_edges or not _is_container(values, not name):
-            return Column(name or ROOT_NAME, self.context, as_values=bool(rule and rule.name == "list"))
+            return self._column(name or ROOT_NAME, as_values=bool(rule and rule.name == "list"))
         kind = _usual_kind(values)
         if rule and kind not in ("tuple", "list"):
             raise stop(
@@ -161,7 +162,7 @@ class Builder:
                 "Name one of those fields.",
             )
         if rule:
-            return Column(name, self.context, as_values=False)
+            return self._column(name, as_values=False)
 
         assert kind
         branch = Branch(name, source_name, kind, self.context)
@@ -182,6 +183,12 @@ class Builder:
             branch.source_keys[key] = source_key
             branch.children[key] = self._node_for(child_name(name, key), source_child, items, at_positions, depth + 1)
         return branch
+
+    def _column(self, name: str, *, as_values: bool) -> Column:
+        if name in self._column_names:  # as in {"a.b": 1, "a": {"b": 2}}; rules are kept by name
+            raise self.context.faults.stop(name, "two fields have this dotted name.", "Rename one with --preprocess.")
+        self._column_names.add(name)
+        return Column(name, self.context, as_values)
 
     def _kept_keys(self, value: Any, source_name: str) -> frozenset[Any]:
         keys = _keys_of(value)

@@ -56,7 +56,7 @@ class Faults:
         return f"{self._files[file]}, {sample}" + (f", field {field}" if field else "")
 
     def kept(self, count: int) -> np.ndarray:
-        """A mask over the source's positions. Raises if nothing is left."""
+        """A mask over the source's positions. Raises if nothing is left, or most samples are bad."""
         mask = np.ones(count, bool)
         mask[self._none] = mask[self._bad] = False
         if not mask.any():
@@ -66,6 +66,14 @@ class Faults:
                 else "every sample is None."
             )
             raise self.stop("", why if count else "it holds no samples.", "Check that this is the data that you meant.")
+        left = np.count_nonzero(mask)
+        if (bad := count - len(self._none) - left) > left:
+            raise self.stop(
+                "",
+                f"{bad:,} of {bad + left:,} samples are bad, so the others may be the odd ones. "
+                f"The first: {self._first_problem}",
+                "--skip-bad leaves out at most half. Fix the samples, or drop the unwanted ones with --preprocess.",
+            )
         return mask
 
     def summary(self) -> list[str]:

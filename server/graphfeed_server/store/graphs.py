@@ -94,15 +94,34 @@ class GraphFinder:
         self._by_name = {item.leaf.name: (family, item) for family in self._families for item in family.items.values()}
 
     def mark(self) -> None:
+        guesses = []
         for family in self._families:
             family.is_graph = self._is_graph(family)
             if family.is_graph and (main := self._node_field(family, None)):
                 self._count_nodes(main)
+                guesses.append((family, main))
         for family, item in self._by_name.values():
             if self._is_index(family, item):
                 item.nodes = self._nodes_of(item, family)
                 for name in item.nodes:
                     self._count_nodes(name)
+        for family, main in guesses:
+            self._reconsider(family, main)
+
+    def _reconsider(self, family: Family, main: str) -> None:
+        """The main nodes were guessed from a name. The indexes know better, and no node may be counted twice."""
+        sets, kept, key = family.node_sets, self._kept(), self._by_name[main][1].key
+        twins = [name for name in sets if name != main and (sets[name] == sets[main])[kept].all()]
+        edges = [item for item in family.items.values() if item.nodes and item.leaf.ndim == 2 and item.nodes[0] in sets]
+        if any(main in item.nodes for _, item in self._by_name.values()):
+            for name in twins:  # x_s and x_t are two kinds of node, even where they are equally many
+                if self._by_name[name][1].key in ("num_nodes", *names.NODE_DATA):
+                    del sets[name]
+        elif twins or (edges and key in names.MAYBE_PER_GRAPH):
+            del sets[main], self.counts[main]
+            family.node_sets = {name: sets[name] for name in (*twins, *sets)}
+        elif not family.is_pyg and any(item.rule for item in edges):
+            sets[main] = sets.pop(main)
 
     def _is_graph(self, family: Family) -> bool:
         items = family.items
@@ -112,7 +131,7 @@ class GraphFinder:
             item = items[key]
             if item.rule:
                 return item.rule.name == "concat"
-            if (rows := _rows(item.leaf)) is not None and common_shape(rows[self._kept(), None])[0] is None:
+            if (rows := rows_in(item.leaf)) is not None and common_shape(rows[self._kept(), None])[0] is None:
                 return True
         return bool(self._node_field(family, None)) and any(is_maybe_endpoint(family, item) for item in items.values())
 
@@ -172,13 +191,13 @@ class GraphFinder:
         items = family.items
         for key in names.node_count_keys(index_key, family.is_pyg):
             if key in items and (
-                self._is_count(items[key]) if "num_nodes" in key else _rows(items[key].leaf) is not None
+                self._is_count(items[key]) if "num_nodes" in key else rows_in(items[key].leaf) is not None
             ):
                 return items[key].leaf.name
         return next((item.leaf.name for item in items.values() if _is_adjacency(item)), None)
 
     def _can_count(self, item: Item) -> bool:
-        return self._is_count(item) or _rows(item.leaf) is not None
+        return self._is_count(item) or rows_in(item.leaf) is not None
 
     def _is_count(self, item: Item) -> bool:
         leaf = item.leaf
@@ -188,7 +207,7 @@ class GraphFinder:
     def _count_nodes(self, name: str) -> None:
         family, item = self._by_name[name]
         if name not in self.counts:
-            rows, kept = _rows(item.leaf), self._kept()
+            rows, kept = rows_in(item.leaf), self._kept()
             if rows is None or self._is_count(item):
                 rows = np.zeros(self._count, np.int64)
                 rows[kept] = item.leaf.data[item.leaf.starts[kept]]
@@ -214,7 +233,7 @@ def _is_adjacency(item: Item) -> bool:
     return bool(item.leaf.sparse and "adj" in str(item.key) and not item.rule)
 
 
-def _rows(leaf: Leaf) -> np.ndarray | None:
+def rows_in(leaf: Leaf) -> np.ndarray | None:
     if leaf.sparse:
         return leaf.sparse.shapes[:, 0]
     return leaf.shapes[:, 0] if leaf.dtype and leaf.ndim else None

@@ -12,13 +12,13 @@ from .settled import Leaf
 _BLOCK = 1 << 20
 
 
-def check_range(leaf: Leaf, counts: list[np.ndarray], axis: int, faults: Faults) -> np.ndarray:
-    """`counts` has the nodes that the first row refers to, then those of the others. Returns the largest values."""
+def extremes_of(leaf: Leaf, axis: int) -> np.ndarray:
+    """For each sample: its lowest value, the highest of its first row, and the highest of the other rows."""
     sizes = leaf.shapes.prod(1)
     first, which = distinct_runs(leaf.starts, sizes)
     data = leaf.data
     rows = int(leaf.shapes[:, 1 - axis].max()) if leaf.ndim == 2 else 1
-    extremes = _extremes(
+    return _extremes(
         address_of(data),
         data.itemsize,
         data.dtype.kind == "i",
@@ -27,6 +27,10 @@ def check_range(leaf: Leaf, counts: list[np.ndarray], axis: int, faults: Faults)
         max(rows, 1),
         axis == 0,
     )[which]
+
+
+def check_range(name: str, extremes: np.ndarray, counts: list[np.ndarray], faults: Faults) -> None:
+    """`counts` has the nodes that the first row refers to, then those of the others."""
     lowest, highest = extremes[:, 0], extremes[:, 1:]
 
     def problem(at: int) -> str:
@@ -36,8 +40,7 @@ def check_range(leaf: Leaf, counts: list[np.ndarray], axis: int, faults: Faults)
         return f"refers to node {highest[at, end]}, but the graph has {counts[end][at]} nodes."
 
     wrong = (lowest < 0) | (highest[:, 0] >= counts[0]) | (highest[:, 1] >= counts[1])
-    faults.samples(np.flatnonzero(wrong & faults.kept(len(wrong))), leaf.name, problem)
-    return highest.max(1)
+    faults.samples(np.flatnonzero(wrong & faults.kept(len(wrong))), name, problem)
 
 
 def narrowed(leaf: Leaf, largest: int, context: Context) -> np.ndarray:
@@ -72,7 +75,6 @@ def _extremes(
     rows: int,
     interleaved: bool,
 ) -> np.ndarray:
-    """For each run: its lowest value, the highest of its first row, and the highest of the other rows."""
     extremes = np.empty((len(starts), 3), np.int64)
     shift = 64 - 8 * itemsize if signed else 0
     for run in range(len(starts)):

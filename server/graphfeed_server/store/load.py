@@ -35,6 +35,7 @@ class Loader:
     progress: Progress
     limit: int | None = None  # samples to read from each source
     spill_to: Path | None = None
+    maps_packs: bool = False
 
     def load(self) -> list[Store]:
         sources = self.request.sources
@@ -114,12 +115,15 @@ class Loader:
         return builder
 
     def _read_pack(self, name: str, folder: Path, options: Options) -> Store:
-        store, packed_with = read_pack(name, folder, self.progress, mapped=self.request.mmap)
+        mapped = self.request.mmap or self.maps_packs
+        store, packed_with = read_pack(name, folder, self.progress, mapped=mapped, limit=self.limit)
+        rules = [f"--rule {each.name}={each.full_rule}" for each in store.fields]
+        rules += [rule.removesuffix(":0") for rule in rules]
         nodes = {node.name: node for node in walk(store.root)}
         options.seen.update(dict.fromkeys(nodes))
         for typed, plain in options.plain.items():
             field = options.typed().get(typed)
-            if plain in packed_with or any(plain == f"--rule {each.name}={each.rule}" for each in store.fields):
+            if plain in packed_with or plain in rules:
                 options.matched.add(typed)
             elif plain.startswith("--preprocess") or field in nodes:
                 raise LoadError(

@@ -5,15 +5,16 @@ from typing import Any
 
 NODE_DATA = ("x", "node_features", "node_feat", "features", "pos", "z")
 PYG_NODE_DATA = ("feat", "node_type", "n_id")
-# `features` and `z` also name data about a whole graph.
+MAYBE_PER_GRAPH = ("features", "z")
 ALWAYS_PER_NODE = ("x", "node_features", "node_feat", "pos")
 ENDPOINTS = ("senders", "receivers")
 _INDEX_WORDS = ("edges", "edge_list", "face")
 _MAYBE_ENDPOINTS = (
     *(("src", "dst"), ("src", "dest"), ("src", "tgt"), ("source", "target"), ("source", "destination")),
     *(("sources", "targets"), ("row", "col"), ("rows", "cols"), ("from", "to"), ("head", "tail"), ("u", "v")),
-    *(("heads", "tails"), ("sender", "receiver"), ("i", "j")),
+    *(("heads", "tails"), ("sender", "receiver"), ("i", "j"), ENDPOINTS, ("srcs", "dsts")),
 )
+_MAYBE_NODES = ("faces", "triangles", "neighbors", "neighbours")
 
 GRAPH_KEYS = ("batch", "ptr")
 SAMPLE_KEYS = ("sample_index", "sample_mask", "batch_size")
@@ -21,6 +22,10 @@ SAMPLE_KEYS = ("sample_index", "sample_mask", "batch_size")
 
 def says_index(key: Any) -> bool:
     return isinstance(key, str) and ("index" in key.lower() or "indices" in key.lower() or key in _INDEX_WORDS)
+
+
+def hints_at_index(key: Any) -> bool:
+    return key in _MAYBE_NODES or "idx" in str(key).lower().split("_")
 
 
 def says_edge_index(key: Any) -> bool:

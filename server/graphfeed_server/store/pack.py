@@ -103,12 +103,17 @@ def write_pack(store: Store, folder: Path, options: list[str], progress: Progres
                     path.unlink()
 
 
-def read_pack(name: str, folder: Path, progress: Progress, *, mapped: bool) -> tuple[Store, list[str]]:
-    """The store, and the load options that it was packed with. Every byte is checked, also when mapped."""
+def read_pack(
+    name: str, folder: Path, progress: Progress, *, mapped: bool, limit: int | None
+) -> tuple[Store, list[str]]:
+    """The store, and the load options that it was packed with. With no `limit` every byte is checked, even mapped."""
     content = _read_manifest(folder / MANIFEST)
     if not mapped:
         memory.require(sum(entry["bytes"] for entry in content["arrays"]))
-    arrays = [_read_array(folder / Path(entry["file"]).name, entry, progress, mapped) for entry in content["arrays"]]
+    arrays = [
+        _read_array(folder / Path(entry["file"]).name, entry, progress, mapped, not limit or at == content["table"])
+        for at, entry in enumerate(content["arrays"])
+    ]
     root, table = tree_from_json(content["root"], arrays), arrays[content["table"]]
     positions, source_samples = Ref(*content["positions"]), content["source_samples"]
     store = Store(name, root, table, positions, source_samples, content["warnings"], content["drops"], mapped)
@@ -116,7 +121,20 @@ def read_pack(name: str, folder: Path, progress: Progress, *, mapped: bool) -> t
         starts, sizes = store.values(field.start), store.sizes(field)
         if (((starts < 0) | (starts + sizes > len(field.data))) & (sizes != 0)).any():
             raise _damaged(f"field {field.name} points past its data")
+    if limit and limit < source_samples:
+        _keep_first(store, limit)
     return store, content["options"]
+
+
+def _keep_first(store: Store, limit: int) -> None:
+    """As if the source had ended after `limit` samples, or after the first that was kept."""
+    positions = store.values(store.positions)
+    store.source_samples = max(limit, int(positions[0]) + 1)
+    store.table, store.drops = store.table[: np.searchsorted(positions, store.source_samples)], []
+    for field in store.fields:
+        sizes = store.sizes(field)
+        field.data = field.data[: (store.values(field.start) + sizes)[sizes > 0].max(initial=0)]
+        field.fingerprint = ""
 
 
 def _write_array(path: Path, array: np.ndarray, progress: Progress) -> dict[str, Any]:
@@ -140,14 +158,14 @@ def _write_array(path: Path, array: np.ndarray, progress: Progress) -> dict[str,
     }
 
 
-def _read_array(path: Path, entry: dict[str, Any], progress: Progress, mapped: bool) -> np.ndarray:
+def _read_array(path: Path, entry: dict[str, Any], progress: Progress, mapped: bool, checked: bool) -> np.ndarray:
     size, digest = entry["bytes"], xxhash.xxh3_128()
     if not path.is_file() or path.stat().st_size != size:
         raise _damaged(f"{path.name} is missing, or does not have its {size:,} bytes")
     with io.FileIO(path) as file:
         held = np.frombuffer(pages.reserve(min(size, _BLOCK) if mapped else size), np.uint8)
         done = 0
-        while done < size:
+        while done < size and (checked or not mapped):
             block = held[:_BLOCK] if mapped else held[done : done + _BLOCK]
             count = file.readinto(block[: size - done].data)
             if not count:
@@ -155,7 +173,7 @@ def _read_array(path: Path, entry: dict[str, Any], progress: Progress, mapped: b
             digest.update(block[:count].data)
             done += count
             progress.read(count)
-        if digest.hexdigest() != entry["checksum"]:
+        if checked and digest.hexdigest() != entry["checksum"]:
             raise _damaged(f"{path.name} does not match its checksum")
         if mapped:
             held = Mapping(file.fileno(), size, writable=False).array()

@@ -9,7 +9,7 @@ from graphfeed_protos.dtypes import DTYPES
 from . import indexes, names, shapes
 from .faults import Faults
 from .fills import fill_bytes
-from .graphs import Family, Item, is_maybe_endpoint
+from .graphs import Family, Item, is_maybe_endpoint, rows_in
 from .shapes import ambiguous_index
 
 CATEGORY_FILL = -100  # no code, and what torch's losses ignore
@@ -67,14 +67,16 @@ class Decider:
         if rule and rule.name == "index":
             raise self._faults.stop(leaf.name, "an index needs nodes beside it.", "Make each sample a dict.")
         if not leaf.ndim:
+            if graph and graph.is_pyg and not rule and self._could_be_a_node(item, graph):
+                raise ambiguous_index(leaf.name, self._faults, " (PyG would offset it)")
             return Decision("stack")
         join = rule.name if rule and rule.name != "category" else self._default(item, family, graph)
         if join == "pad":
-            return self._pad(item)
+            return self._pad(item, family)
         hint = f"If it holds node numbers, pass --rule {leaf.name}=index. " if leaf.is_integer and graph else ""
         remedy = f"{hint}To pad it, pass --rule {leaf.name}=pad."
         shapes.require_widths(leaf.name, leaf.shapes, 0 if join == "concat" else None, self._faults, remedy)
-        if graph and family is graph and join == "concat" and not rule:
+        if graph and family is graph and join == "concat" and (not rule or rule.name == "category"):
             counts = [("nodes", each) for each in graph.node_sets.values()]
             counts += [("edges", each) for _, each in self.edge_counts(graph)]
             shapes.require_alignment(leaf, item.key, counts, self._faults)
@@ -93,11 +95,21 @@ class Decider:
             raise ambiguous_index(leaf.name, self._faults, f" (it stands beside {partner})")
         if guessable and (names.says_index(item.key) or (graph.is_pyg and "batch" in str(item.key))):
             raise ambiguous_index(leaf.name, self._faults)
-        if guessable and family and family.is_sequence and names.says_index(family.key):
+        if guessable and not graph.is_pyg and None in shape and names.hints_at_index(item.key):
+            raise ambiguous_index(leaf.name, self._faults)
+        says_index = names.says_index if family and family.is_sequence else names.says_edge_index
+        if guessable and family and says_index(family.key):
             raise ambiguous_index(leaf.name, self._faults, f" (it is part of {family.key})")
         if guessable and not graph.is_pyg and self._could_be_edges(item, shape, graph):
             raise ambiguous_index(leaf.name, self._faults, " (it has the shape of edges)")
         return "concat"
+
+    def _could_be_a_node(self, item: Item, graph: Family) -> bool:
+        leaf, kept = item.leaf, self._kept()
+        if not (leaf.is_integer and "index" in str(item.key) and graph.node_sets):
+            return False
+        values = leaf.data[leaf.starts[kept]]
+        return any(((values >= 0) & (values < each[kept])).all() for each in graph.node_sets.values())
 
     def _could_be_edges(self, item: Item, shape: shapes.Shape, graph: Family) -> bool:
         """Pairs, without a row for each node or edge. Beside known edges, only a varying number of them counts."""
@@ -107,9 +119,11 @@ class Decider:
         counts = [*graph.node_sets.values(), *edges]
         return not any((item.leaf.shapes[kept, 0] == each[kept]).mean() > 0.5 for each in counts)
 
-    def _pad(self, item: Item) -> Decision:
+    def _pad(self, item: Item, family: Family | None) -> Decision:
         leaf, rule = item.leaf, item.rule
-        if not rule and names.says_labels(item.key):
+        in_named_tuple = dict(zip(family.children, family.branch.names[1:])) if family else {}
+        keys = (in_named_tuple.get(item.key, item.key), family and family.key)
+        if not rule and any(map(names.says_labels, keys)):
             raise self._faults.stop(
                 leaf.name,
                 "its length varies, and labels padded with 0 would be trained on as class 0.",
@@ -131,6 +145,8 @@ class Decider:
 
     def _index(self, item: Item, family: Family) -> Decision:
         leaf, stop = item.leaf, self._faults.stop
+        if not leaf.ndim:
+            leaf.shapes = self._kept()[:, None].astype(np.int64)
         if not leaf.shapes[self._kept()].all(1).any():  # no graph has an edge
             leaf.dtype = leaf.dtype if leaf.is_integer else "int64"
             was_rows = leaf.ndim == 2 and shapes.common_shape(leaf.shapes[self._kept()]) == (0, 2)
@@ -152,7 +168,31 @@ class Decider:
         if item.nodes[0] != item.nodes[1] and (leaf.ndim != 2 or leaf.shapes[:, 1 - axis].max() != 2):
             raise stop(leaf.name, "only pairs can join two kinds of node.", f"Pass --rule {leaf.name}=index:NODES.")
         counts = [self._node_counts[name] for name in item.nodes]
-        return Decision("index", axis, largest=indexes.check_range(leaf, counts, axis, self._faults))
+        extremes = indexes.extremes_of(leaf, axis)
+        largest = extremes[:, 1:].max(1)
+        if not item.rule and not family.is_pyg:
+            self._refuse_likelier_nodes(item, family, largest + 1, leaf.shapes[:, axis])
+        indexes.check_range(leaf.name, extremes, counts, self._faults)
+        return Decision("index", axis, largest=largest)
+
+    def _refuse_likelier_nodes(self, item: Item, family: Family, reach: np.ndarray, edges: np.ndarray) -> None:
+        """The nodes were guessed from a name, but in most graphs the edges reach just to the end of another field."""
+        voting = self._kept() & (reach > 0)
+
+        def mostly(matches: np.ndarray) -> bool:
+            return bool(2 * (matches & voting).sum() > voting.sum())
+
+        name, guess = item.leaf.name, item.nodes[0]
+        if mostly(self._node_counts[guess] == reach):
+            return
+        for other in family.items.values():
+            rows = None if other.nodes else rows_in(other.leaf)
+            if rows is not None and mostly(rows == reach) and not mostly(rows == edges) and np.ptp(rows[voting]):
+                raise self._faults.stop(
+                    name,
+                    f"its nodes would be counted in {guess}, but its values fit the rows of {other.leaf.name}.",
+                    f"Pass --rule {name}=index:{other.leaf.name}, or index:{guess} if those are its nodes.",
+                )
 
     def _sparse(self, item: Item, graph: Family | None) -> Decision:
         name, facts = item.leaf.name, item.leaf.sparse
@@ -164,6 +204,14 @@ class Decider:
         joined = {"index": 2, "concat": 1, "stack": 0, "list": facts.shapes.shape[1]}[rule]
         others = facts.shapes[:, joined:].copy()
         shapes.require_widths(name, others, None, self._faults, f"To keep each as it is, pass --rule {name}=list.")
+        if graph and graph.node_sets and item.key in ("adj", "adj_t") and not item.rule and name not in graph.node_sets:
+            nodes = next(iter(graph.node_sets.values()))
+            self._faults.samples(
+                np.flatnonzero(self._kept() & (facts.shapes[:, :2] != nodes[:, None]).any(1)),
+                name,
+                lambda at: f"has shape {facts.shapes[at].tolist()}, but the graph has {nodes[at]} nodes.",
+                f"If it is not meant to match the nodes, pass --rule {name}=index.",
+            )
         return Decision("list", sparse_rule=rule)
 
     def _kept(self) -> np.ndarray:

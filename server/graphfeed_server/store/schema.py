@@ -39,6 +39,10 @@ class Field:
     def rule(self) -> str:
         return self.sparse[1] if self.sparse else "category" if self.categories is not None else self.join
 
+    @property
+    def full_rule(self) -> str:
+        return f"pad:{self.fill}" if self.rule == "pad" else self.rule
+
 
 @dataclass
 class Group:

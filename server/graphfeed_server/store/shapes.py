@@ -20,7 +20,7 @@ def voters(shapes: np.ndarray, kept: np.ndarray) -> np.ndarray:
     return filled if filled.any() else kept
 
 
-def require_widths(name: str, shapes: np.ndarray, axis: int | None, faults: Faults, remedy: str = "") -> None:
+def require_widths(name: str, shapes: np.ndarray, axis: int | None, faults: Faults, remedy: str) -> None:
     """Makes `shapes` agree in all dimensions but `axis`. An empty sample gets the usual widths, and no length."""
     kept = faults.kept(len(shapes))
     fixed = [dim for dim in range(shapes.shape[1]) if dim != axis]
@@ -35,7 +35,6 @@ def require_widths(name: str, shapes: np.ndarray, axis: int | None, faults: Faul
     )
     wrong = odd & ~harmless
     expected = ["any" if dim == axis else str(usual[fixed.index(dim)]) for dim in range(shapes.shape[1])]
-    remedy = remedy or f"To pad it instead, pass --rule {name}=pad."
     if 2 * wrong.sum() > kept.sum():  # no width is the usual one, and skipping would leave little
         first, second = np.flatnonzero(voting & ~odd)[:1].tolist() or [0], np.flatnonzero(wrong)[0]
         both = " and ".join(f"{shapes[at].tolist()} in sample {at}" for at in (first[0], second))
@@ -74,6 +73,8 @@ def edge_axis(leaf: Leaf, key: object, faults: Faults, *, chosen: bool, pyg: boo
     as_rows, as_columns = (int((sizes == arity).sum()) for sizes in shapes.T)
     if as_rows != as_columns:
         return int(as_rows > as_columns)
+    if chosen and not pyg and rows and columns:  # a table of neighbours, in graphs of one size
+        return int(columns >= rows)
     if pyg or chosen:
         return 1
     raise faults.stop(
@@ -96,8 +97,8 @@ def require_alignment(leaf: Leaf, key: object, counts: list[tuple[str, np.ndarra
     if is_per_node and counts[best][0] != "nodes":
         best = 0
     what, expected = counts[best]
-    matched = lengths[matches[best] & (lengths > 0)]
-    evident = 2 * len(matched) > (kept & (expected > 0)).sum() and (matched != matched[:1]).any()
+    filled = kept & (lengths > 0)
+    evident = 2 * (matches[best] & filled).sum() > (kept & (expected > 0)).sum() and np.ptp(lengths[filled])
     if evident or (is_per_node and what == "nodes"):
         faults.samples(
             np.flatnonzero(kept & ~matches[best]),
