@@ -3,6 +3,7 @@
 A collective would hang where only some ranks iterate. The store lets each rank post, and look, by itself.
 """
 
+import contextlib
 import json
 import os
 import time
@@ -54,6 +55,43 @@ def compare_with_peers(description: pb.Description, settings: dict[str, str]) ->
     return disagreement(rank, settings, *other) if other else []
 
 
+class EpochWatch:
+    """Notices a rank that shuffles for another epoch than the rest, as after a pass that only it has made.
+
+    Ranks that train together are in one epoch at its middle. That extra pass is itself such a mismatch, and so is
+    a rank that runs ahead without a collective, so it takes two passes in a row.
+    """
+
+    def __init__(self, name: str, settings: dict[str, str]) -> None:
+        self._key = _key(f"epoch/{name}/{ordinal('settings', name, settings)}")
+        self._rank, self._peer = dist.get_rank(), (dist.get_rank() + 1) % dist.get_world_size()
+        self._mismatches = 0
+
+    def begin(self, epoch: int) -> None:
+        with contextlib.suppress(RuntimeError):
+            dist.distributed_c10d._get_default_store().set(f"{self._key}/{self._rank}", str(epoch))
+
+    def compare(self, epoch: int) -> list[str]:
+        """Returns warnings."""
+        try:
+            store = dist.distributed_c10d._get_default_store()
+            theirs = store.compare_set(f"{self._key}/{self._peer}", "", "").decode()
+        except (RuntimeError, ValueError):  # the store or the group has ended
+            return []
+        self._mismatches = self._mismatches + 1 if theirs not in ("", str(epoch)) else 0
+        if self._mismatches != 2:
+            return []
+        return [
+            f"rank {self._rank} is in epoch {epoch} and rank {self._peer} in epoch {theirs}. If they train together, "
+            "their shares overlap. Call set_epoch() on every rank, load states on every rank, and make a pass on "
+            "one rank over whole()."
+        ]
+
+
+def _key(topic: str) -> str:
+    return f"graphfeed/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{topic}"
+
+
 def _exchange(topic: str, identity: str, detail: Any, patience: float) -> tuple[int, Any] | None:
     """The rank and detail of a peer whose identity differs."""
     try:
@@ -64,8 +102,7 @@ def _exchange(topic: str, identity: str, detail: Any, patience: float) -> tuple[
 
 def _post_and_look(topic: str, identity: str, detail: Any, patience: float) -> tuple[int, Any] | None:
     """The first to post sets the standard."""
-    store, rank = dist.distributed_c10d._get_default_store(), dist.get_rank()
-    key = f"graphfeed/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{topic}"
+    store, rank, key = dist.distributed_c10d._get_default_store(), dist.get_rank(), _key(topic)
     own = json.dumps([rank, identity, detail])
     first = json.loads(store.compare_set(f"{key}/first", "", own))
     if first[1] != identity:

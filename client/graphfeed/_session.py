@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from itertools import chain, islice
 from time import perf_counter
 from typing import Any
 
@@ -17,6 +18,8 @@ from ._batch.delivery import Delivery
 from ._position import Position
 from ._transport.base import RawBatch
 from ._transport.link import Link
+
+_FEWEST_STEPS_WATCHED = 6  # in a shorter epoch, a rank that fetches ahead is at its middle before the others begin
 
 
 class Counters:
@@ -37,6 +40,7 @@ class Session:
         self._settings = shared_settings(request)
         self._header: pb.StreamHeader | None = None
         self._delivery: Delivery | None = None
+        self._watch: _peers.EpochWatch | None = None
         self._is_announced = False
         self._warned: set[str] = set()
 
@@ -52,6 +56,9 @@ class Session:
         if self.place[1] > 1 and not get_worker_info():
             if _peers.have_store():
                 messages = _peers.compare_with_peers(description, self._settings)
+                if self._settings["seed"] != "unused":  # epochs differ only in a random order
+                    self._watch = self._watch or _peers.EpochWatch(description.dataset, self._settings)
+                    self._watch.begin(start.epoch)
             elif job := _ranks.job_name():
                 self._request.job = f"{job} {_peers.ordinal('settings', description.dataset, self._settings)}"
         steps = self._header.steps_per_epoch if self._header else 0
@@ -76,4 +83,12 @@ class Session:
             counters.bytes += raw.layout[LAYOUT_BYTES]
             return raw
 
-        return self._delivery.batches(map(fetch, start.onward(steps), start.after_each(steps)))
+        raws: Iterator[RawBatch] = map(fetch, start.onward(steps), start.after_each(steps))
+        if self._watch and steps - start.step >= _FEWEST_STEPS_WATCHED:
+            raws = chain(islice(raws, (steps - start.step) // 2), self._compare_epochs(self._watch, start.epoch), raws)
+        return self._delivery.batches(raws)
+
+    def _compare_epochs(self, watch: _peers.EpochWatch, epoch: int) -> Iterator[RawBatch]:
+        """Yields nothing: chained between two batches, it runs once and adds no work to the others."""
+        warn(self._link.describe().dataset, watch.compare(epoch))
+        yield from ()

@@ -108,6 +108,9 @@ class Lease:
                 pass_fds=[lock],
                 start_new_session=True,
             )
+        if "OMPI_COMM_WORLD_RANK" in os.environ:  # mpirun binds this rank to one core, and the server works for all
+            with contextlib.suppress(OSError):
+                os.sched_setaffinity(server.pid, os.sched_getaffinity(os.getppid()))
         self._reaper = threading.Thread(target=server.wait, daemon=True, name="graphfeed-reaper")
         self._reaper.start()
         return True

@@ -21,7 +21,7 @@ from graphfeed_protos.address import Address, private_folder
 from graphfeed_protos.lease import Lease
 from graphfeed_protos.loading import LoadRequest, Source
 from support.graphs import indices_of
-from support.servers import data_server, wait_until
+from support.servers import data_server, run, wait_until
 from support.sidecar import is_gone
 
 
@@ -189,3 +189,17 @@ def test_a_terminal_shows_a_bar_and_killing_run_ends_the_load(gated_source):
             job.kill()
     os.close(ours)
     assert b"\n" not in shown
+
+
+def test_a_rank_that_mpirun_bound_to_one_core_does_not_bind_the_server(source):
+    cores = os.sched_getaffinity(0)
+    if len(cores) < 2:
+        pytest.skip("needs two cores")
+    code = (
+        f"import os; os.sched_setaffinity(0, [{min(cores)}]); import sys, graphfeed;"
+        "from graphfeed_protos import calls;"
+        "address = calls.Address(graphfeed.launch(sys.argv[1]).address);"
+        "print(sorted(os.sched_getaffinity(calls.status(address, 30).pid)))"
+    )
+    done = run(sys.executable, "-c", code, source, env={"OMPI_COMM_WORLD_RANK": "0"})
+    assert done.stdout.strip() == str(sorted(cores))

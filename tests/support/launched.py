@@ -40,6 +40,22 @@ def warnings_of_disagreement(in_group):
     return found
 
 
+def warnings_of_epochs():
+    """Three epochs in step, and then three more after rank 0 has made a pass by itself."""
+    dist.init_process_group("gloo")
+    dataset, found = RemoteGraphDataset("train", 2, shuffle=True), []
+    for extra_pass in (False, True):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            if extra_pass and dist.get_rank() == 0:
+                take(dataset)
+            for _ in range(3):
+                for _ in dataset:
+                    dist.barrier()
+        found.append([str(each.message) for each in caught])
+    return found
+
+
 def spawned_rank(rank, dataset, store, queue):
     dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
     queue.put([take(dataset), take(dataset)])

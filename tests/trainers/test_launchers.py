@@ -87,6 +87,12 @@ def test_ranks_that_disagree_are_warned(in_group):
         assert messages and all(f"disagree on {setting} (" in message for message in messages)
 
 
+def test_ranks_in_different_epochs_are_warned_once():
+    for in_step, apart in on_ranks(2, launched.warnings_of_epochs):
+        assert in_step == []
+        assert len(apart) == 1 and "their shares overlap" in apart[0]
+
+
 def test_a_rank_goes_on_after_rank_0_has_left():
     assert_two_epochs(on_ranks(2, launched.outlive_rank_0))
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -47,7 +46,7 @@ class FixedPlanner:
     tail: str
     world_size: int
 
-    @cached_property
+    @property
     def steps_per_epoch(self) -> int:
         return len(self._ends(self.sampling.length, self.world_size))
 
@@ -67,8 +66,15 @@ class BudgetPlanner:
     limits: budget.Limits
     world_size: int
 
-    @cached_property
+    # Not a cached_property: before Python 3.12, its one lock would have every stream wait for this one's plan.
+    _steps: int = 0
+
+    @property
     def steps_per_epoch(self) -> int:
+        self._steps = self._steps or self._count_steps()
+        return self._steps
+
+    def _count_steps(self) -> int:
         """What several probe orders need, and 1% more. The first probe is known to fit."""
         length, is_random = self.sampling.length, self.sampling.is_random
         probes = min(8, max(1, 2_000_000 // length)) if is_random else 1
