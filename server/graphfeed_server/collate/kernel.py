@@ -37,7 +37,7 @@ TABLE, TABLE_ITEMSIZE, STATIC_GRAPHS, STAGE = range(4)
 TOO_MANY_NODES = -1  # in place of a batch's bytes: its int32 index would overflow
 _HUGE = 2.0**56
 _ROWS_AHEAD = 32
-_STREAM_FROM = 1 << 20  # a ring of smaller batches stays in the cache, where the trainer reads it sooner
+_STREAM_FROM = 128 << 10  # a ring of smaller batches stays in the cache, where the trainer reads it sooner
 
 
 @compiled

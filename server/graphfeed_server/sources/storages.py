@@ -107,6 +107,8 @@ class Storages:
 
     def copy(self, copies: Sequence[Copy], *, check_rest: bool) -> None:
         queues = [_CopyQueue(copy, self._records.positions) for copy in copies]
+        del self._by_key, self._sorted_keys  # no tensor is looked up from here on, and this is the load's peak
+        memory.give_back()
         released, is_done = 0, False
         self._read_to(self.image.filled + BLOCK_BYTES)
         with ThreadPoolExecutor(1, "graphfeed-crc") as thread:
@@ -184,7 +186,7 @@ class _CopyQueue:
         spans = (1 + ((views.shapes - 1) * views.strides).sum(1)) * copy.itemsize
         ready = begins + spans + _LONGEST_HEADER
         self._copy = copy
-        self._order = np.argsort(ready, kind="stable")
+        self._order = np.argsort(ready, kind="stable").astype(np.min_scalar_type(len(ready)))
         self._ready = ready[self._order]
         self._first_needed = np.minimum.accumulate(begins[self._order][::-1])[::-1]
         self._done = 0
