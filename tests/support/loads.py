@@ -1,6 +1,5 @@
 """Short ways to load samples, and to get their batches or the reason for a refusal."""
 
-import gc
 import sys
 import tempfile
 import types
@@ -70,11 +69,3 @@ def refusal(*sources, **options):
 
 def assert_says(message, *parts):
     assert [part for part in parts if str(part) not in message] == [], message
-
-
-@pytest.fixture(scope="module", autouse=True)
-def quick_collections():
-    """Each load ends with a full collection, which would walk all of torch and PyG."""
-    gc.freeze()
-    yield
-    gc.unfreeze()

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from graphfeed_protos import graphfeed_pb2 as pb
+from graphfeed_protos.errors import GraphFeedError
 from graphfeed_protos.mapping import Mapping
 from graphfeed_protos.patience import Patience
 
@@ -16,6 +17,10 @@ class RawBatch(NamedTuple):
     layout: list[int]
     ring: Mapping | None = None
     must_copy: bool = False  # the ring is running low, so the user may not keep this slot
+
+
+def out_of_step(epoch: int, step: int, position: Position) -> GraphFeedError:
+    return GraphFeedError(f"The server sent step {step} of epoch {epoch} in place of {position}. Please report this.")
 
 
 class Stream(Protocol):

@@ -18,7 +18,7 @@ from graphfeed_protos.methods import LAYOUT_BYTES, SERVICE, UNARY_METHODS, WORK_
 from graphfeed_protos.patience import Patience
 
 from .._position import Position
-from .base import RawBatch
+from .base import RawBatch, out_of_step
 
 _OPTIONS = [
     ("grpc.max_receive_message_length", -1),
@@ -76,9 +76,7 @@ class GrpcStream:
         assert self._call
         epoch, step, batch = self._call.next(timeout)
         if epoch != position.epoch or step != position.step:
-            raise GraphFeedError(
-                f"The server sent step {step} of epoch {epoch} in place of {position}. Please report this."
-            )
+            raise out_of_step(epoch, step, position)
         self._next = following
         return batch
 

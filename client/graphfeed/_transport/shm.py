@@ -17,12 +17,12 @@ import numpy as np
 from graphfeed_protos import calls, frames
 from graphfeed_protos import graphfeed_pb2 as pb
 from graphfeed_protos.address import Address
-from graphfeed_protos.errors import GraphFeedError, error_from_wire
+from graphfeed_protos.errors import error_from_wire
 from graphfeed_protos.mapping import Mapping
 from graphfeed_protos.patience import Patience
 
 from .._position import Position
-from .base import RawBatch
+from .base import RawBatch, out_of_step
 
 _SPARE_SLOTS = 2
 _new = tuple.__new__  # a named tuple's own constructor runs Python code
@@ -85,9 +85,7 @@ class ShmStream:
         self._next = following
         epoch, step, slot, layout = self._ready.popleft()
         if epoch != position.epoch or step != position.step:
-            raise GraphFeedError(
-                f"The server sent step {step} of epoch {epoch} in place of {position}. Please report this."
-            )
+            raise out_of_step(epoch, step, position)
         ring = self._ring
         assert ring
         buffer = np.frombuffer(ring.slots[slot], np.uint8)

@@ -1,1 +1,0 @@
-from support.loads import quick_collections  # noqa: F401
