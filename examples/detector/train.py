@@ -62,6 +62,7 @@ def main() -> None:
     trainer = lightning.Trainer(strategy=args.strategy, devices=args.devices, max_epochs=args.epochs, logger=False)
     trainer.fit(model, train, val)
     (result,) = trainer.test(model, test, verbose=False)
+    trainer.strategy.barrier()  # a rank that exits straight after a gloo collective can abort
     if trainer.is_global_zero:
         print(f"test accuracy {result['test_accuracy']:.3f} after {train.info.num_samples} events in each epoch")
 

@@ -68,6 +68,7 @@ def main() -> None:
     )
     lightning.seed_everything(0)
     trainer.fit(NextToken(languages=len(train.info.fields["language"].categories)), train, val)
+    trainer.strategy.barrier()  # a rank that exits straight after a gloo collective can abort
     if trainer.is_global_zero:
         loss = trainer.callback_metrics["val_loss"]
         print(f"validation loss {loss:.3f} after {trainer.global_step} steps on {trainer.world_size} ranks")
