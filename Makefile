@@ -25,6 +25,7 @@ lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/python protos/make_stubs.py --check
 
 stubs: $(VENV)/.installed-lint

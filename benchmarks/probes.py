@@ -66,9 +66,9 @@ def rank(address: str, number: str, world_size: str) -> None:
 
 
 def _load(source: str) -> Any:
-    from graphfeed_protos.loading import LoadRequest, Source
+    from graphfeed_common.load_request import LoadRequest, Source
+    from graphfeed_server.load import Loader
     from graphfeed_server.progress import Progress
-    from graphfeed_server.store.load import Loader
 
     return Loader(LoadRequest((Source.parse(source),)), Progress()).load()
 
@@ -83,7 +83,7 @@ def load(warm_up: str, source: str) -> None:
 
 def outside_the_kernel(source: str, address: str) -> None:
     """Serves, and answers each line with the CPU time so far that was not spent in the kernel's own code."""
-    from graphfeed_protos.address import Address
+    from graphfeed_common.address import Address
     from graphfeed_server.collate import kernel
     from graphfeed_server.progress import Progress
     from graphfeed_server.service import core, ring_server, sockets, streams

@@ -11,8 +11,8 @@ from typing import Any
 import psutil
 
 from graphfeed import GraphFeedError, RemoteGraphDataset
-from graphfeed_protos import calls
-from graphfeed_protos.address import Address
+from graphfeed_common import ring_client
+from graphfeed_common.address import Address
 
 from .timing import Contender
 
@@ -42,7 +42,7 @@ class Server:
 
     def _is_ready(self) -> bool:
         with contextlib.suppress(GraphFeedError):
-            return calls.status(Address(self.address), 60).state == "ready"
+            return ring_client.status(Address(self.address), 60).state == "ready"
         return False
 
     def __enter__(self) -> "Server":

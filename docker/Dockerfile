@@ -9,6 +9,7 @@ RUN pip install --no-cache-dir ${TORCH}
 WORKDIR /opt/graphfeed
 COPY pyproject.toml README.md ./
 COPY protos protos
+COPY common common
 COPY server server
 COPY client client
 RUN pip install --no-cache-dir .

@@ -2,10 +2,11 @@
 
 from graphfeed_protos.errors import GraphFeedError
 
+from . import _old_pickles  # noqa: F401
 from ._dataset import RemoteGraphDataset
 from ._info import DatasetInfo, FieldInfo, Stats
 from ._launch import LaunchedServer, launch
-from ._settings import Budget
+from ._options import Budget
 
 __all__ = [
     "Budget",

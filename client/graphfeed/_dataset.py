@@ -10,18 +10,20 @@ import numpy as np
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
+from graphfeed_common.rank_settings import plan_settings
 from graphfeed_protos import graphfeed_pb2 as pb
 from graphfeed_protos.errors import UsageError, choices
-from graphfeed_protos.settings import plan_settings
 
-from . import _lightning, _loaders, _ranks, _selection
 from ._batch.delivery import resolve_device
-from ._columns import fetch_column
+from ._batch.session import Counters, Session, warn
+from ._distributed import ranks
+from ._distributed import selection as selections
+from ._distributed.position import Cursor, Position
+from ._distributed.selection import Selection
 from ._info import DatasetInfo, Stats, field_info
-from ._position import Cursor, Position
-from ._selection import Selection
-from ._session import Counters, Session, warn
-from ._settings import Budget, Settings, whole_number
+from ._integrations import lightning, loaders
+from ._options import Budget, Settings, whole_number
+from ._transport.column import fetch_column
 from ._transport.link import Link
 
 
@@ -90,18 +92,18 @@ class RemoteGraphDataset(IterableDataset[Any]):
         self._plan_settings: dict[str, str] | None = None
 
     def __iter__(self) -> Iterator[Any]:
-        _loaders.check_caller(self)
+        loaders.check_caller(self)
         return self._run_pass()
 
     def _run_pass(self) -> Iterator[Any]:
         """A generator, so the epoch is settled at the first `next`: Lightning calls `iter` before `set_epoch`."""
         settings, cursor, counters = self._settings, self._cursor, self._counters
-        if not _loaders.yields_here(self, cursor, self._is_random):
+        if not loaders.yields_here(self, cursor, self._is_random):
             return
         session, device = self._current_session(), resolve_device(settings.device)
         world_size = session.place[1]
-        _lightning.restart_validation()
-        fit = _lightning.find_fit(self, cursor)
+        lightning.restart_validation()
+        fit = lightning.find_fit(self, cursor)
         if fit and fit.is_fetching:
             warn(self._link.describe().dataset, fit.settle_position(world_size))
         start = cursor.begin_pass(world_size)
@@ -145,8 +147,8 @@ class RemoteGraphDataset(IterableDataset[Any]):
     def set_epoch(self, epoch: int) -> None:
         """The next pass is this epoch. A position that was restored within it is kept."""
         epoch = whole_number("epoch", epoch, 0)
-        _loaders.check_caller(self)  # accelerate calls this on every rank, but may iterate on only one
-        if fit := _lightning.find_fit(self, self._cursor):
+        loaders.check_caller(self)  # accelerate calls this on every rank, but may iterate on only one
+        if fit := lightning.find_fit(self, self._cursor):
             fit.load_unread_state()
             epoch = self.epoch if fit.resumes_mid_epoch else epoch
             fit.keep_epoch_open()
@@ -159,8 +161,8 @@ class RemoteGraphDataset(IterableDataset[Any]):
     def state_dict(self) -> dict[str, Any]:
         """Plain values, equal on all ranks."""
         if self._cursor.is_with_workers and not get_worker_info():
-            raise UsageError(f"Only the loader's worker knows how far this epoch has got. {_loaders.NO_WORKERS}")
-        fit, fingerprint = _lightning.find_fit(self, self._cursor), self._link.describe().fingerprint
+            raise UsageError(f"Only the loader's worker knows how far this epoch has got. {loaders.NO_WORKERS}")
+        fit, fingerprint = lightning.find_fit(self, self._cursor), self._link.describe().fingerprint
         return self._cursor.save(
             fingerprint, dict(self._settings_of_plan()), repeat_latest=bool(fit and fit.is_mid_step)
         )
@@ -169,7 +171,7 @@ class RemoteGraphDataset(IterableDataset[Any]):
         """The next pass goes on from there, under any world size."""
         description = self._link.describe()
         self._cursor.restore(state, description.dataset, description.fingerprint, self._settings_of_plan())
-        if fit := _lightning.find_fit(self, self._cursor):
+        if fit := lightning.find_fit(self, self._cursor):
             fit.keep_epoch_open()
 
     def options(self, **changes: Any) -> "RemoteGraphDataset":
@@ -183,7 +185,7 @@ class RemoteGraphDataset(IterableDataset[Any]):
         """The samples with these `sample_index` values, in this order. Those that the load dropped are skipped."""
         own, description = self._divisible_indices(), self._link.describe()
         stored = own if self._selection.indices is None else fetch_column(self._link, "sample_index", None)
-        selection = _selection.subset(indices, own, stored, description.source_samples, description.dataset)
+        selection = selections.subset(indices, own, stored, description.source_samples, description.dataset)
         if selection.dropped:
             warn(
                 description.dataset,
@@ -195,11 +197,11 @@ class RemoteGraphDataset(IterableDataset[Any]):
         """Random parts, by fractions or counts. Samples equal in `group_by`, a field or array, stay together."""
         own = self._divisible_indices()
         groups = self.column(group_by) if isinstance(group_by, str) else group_by
-        return [self._view(part) for part in _selection.split(own, sizes, seed, groups)]
+        return [self._view(part) for part in selections.split(own, sizes, seed, groups)]
 
     def weighted(self, weights: Any, num_samples: int | None = None) -> "RemoteGraphDataset":
         """Draws each epoch anew, with replacement. There is one weight for each sample, in `column`'s order."""
-        return self._view(_selection.weighted(self._selection, weights, self.info.num_samples, num_samples))
+        return self._view(selections.weighted(self._selection, weights, self.info.num_samples, num_samples))
 
     def whole(self) -> "RemoteGraphDataset":
         """Every sample, in order, on this one process, with no transform."""
@@ -240,9 +242,9 @@ class RemoteGraphDataset(IterableDataset[Any]):
         return f"RemoteGraphDataset({self._link.name!r}, batch_size={settings.batch_size}, shuffle={settings.shuffle})"
 
     def __getstate__(self) -> dict[str, Any]:
-        _loaders.note_copy(self._cursor, self._is_random)
+        loaders.note_copy(self._cursor, self._is_random)
         apart = {name: copy.copy(self.__dict__[name]) for name in ("_link", "_cursor", "_counters")}
-        return self.__dict__ | apart | {"_session": None, "_place_when_pickled": _ranks.from_trainer_or_group()}
+        return self.__dict__ | apart | {"_session": None, "_place_when_pickled": _trainer_or_group_place()}
 
     @property
     def _is_random(self) -> bool:
@@ -277,9 +279,13 @@ class RemoteGraphDataset(IterableDataset[Any]):
 
     def _current_session(self) -> Session:
         inherited = self._place_when_pickled if get_worker_info() else None
-        place = _ranks.find_rank(self._settings.rank, self._settings.world_size, inherited)
+        place = ranks.find_rank(self._settings.rank, self._settings.world_size, _trainer_or_group_place() or inherited)
         if not self._session or self._session.place != place:
             request = self._request()
             request.rank, request.world_size = place
             self._session = Session(self._link, request)
         return self._session
+
+
+def _trainer_or_group_place() -> tuple[int, int] | None:
+    return lightning.trainer_place() or ranks.from_process_group()

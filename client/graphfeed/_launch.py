@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from graphfeed_protos.address import ADDRESS_VARIABLE
+from graphfeed_common.address import ADDRESS_VARIABLE
+from graphfeed_common.lease import Lease
+from graphfeed_common.load_request import LoadRequest, Source, split_lists
 from graphfeed_protos.errors import UsageError
-from graphfeed_protos.lease import Lease
-from graphfeed_protos.loading import LoadRequest, Source, split_lists
 
 Location = str | os.PathLike[str]
 Option = str | Iterable[str] | Mapping[str, str] | None

@@ -1,3 +1,3 @@
-"""All that the server and the client share. Nothing here imports torch or numba."""
+"""The wire: the .proto with its stubs, frames, value encodings and errors."""
 
 PROTOCOL_VERSION = 1

@@ -32,7 +32,7 @@ def test_the_demo_learns_proteins_and_leaves_nothing_behind():
 def repository(tmp_path_factory):
     """The working tree's package, committed to a new repository."""
     folder = tmp_path_factory.mktemp("repository")
-    for name in ("protos", "server", "client"):
+    for name in ("protos", "common", "server", "client"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, folder)
@@ -58,7 +58,7 @@ def test_an_installed_copy_serves_and_trains(repository, tmp_path, origin):
     (packages / "libraries.pth").write_text("\n".join(site.getsitepackages()))
     python = venv / "bin/python"
     run(python, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--ignore-installed", requirement)
-    for package in ("graphfeed", "graphfeed_server", "graphfeed_protos"):
+    for package in ("graphfeed", "graphfeed_server", "graphfeed_common", "graphfeed_protos"):
         where = f"import importlib.util; print(importlib.util.find_spec({package!r}).origin)"
         assert run(python, "-c", where, cwd=tmp_path).stdout.startswith(str(venv))
 

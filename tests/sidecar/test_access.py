@@ -17,9 +17,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from graphfeed import GraphFeedError
 from graphfeed._transport import link
+from graphfeed_common.address import Address
 from graphfeed_protos import PROTOCOL_VERSION, frames
 from graphfeed_protos import graphfeed_pb2 as pb
-from graphfeed_protos.address import Address
 from graphfeed_server.service import streams
 from support.graphs import indices_of
 from support.servers import TRANSPORTS, Server, data_server, run, wait_until

@@ -16,10 +16,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import graphfeed
-from graphfeed_protos import calls
-from graphfeed_protos.address import Address, private_folder
-from graphfeed_protos.lease import Lease
-from graphfeed_protos.loading import LoadRequest, Source
+from graphfeed_common import ring_client
+from graphfeed_common.address import Address, private_folder
+from graphfeed_common.lease import Lease
+from graphfeed_common.load_request import LoadRequest, Source
 from support.graphs import indices_of
 from support.servers import data_server, run, wait_until
 from support.sidecar import is_gone
@@ -35,7 +35,7 @@ def nothing_is_left(monkeypatch, tmp_path):  # or pytest might put its own folde
 
 
 def pid_at(address):
-    return calls.status(Address(str(address)), 30).pid
+    return ring_client.status(Address(str(address)), 30).pid
 
 
 def test_four_ranks_share_one_server_that_leaves_with_the_last_even_after_kill_9(source, graphs):
@@ -198,8 +198,8 @@ def test_a_rank_that_mpirun_bound_to_one_core_does_not_bind_the_server(source):
     code = (
         f"import os; os.sched_setaffinity(0, [{min(cores)}]); import sys, graphfeed;"
         "from graphfeed_protos import calls;"
-        "address = calls.Address(graphfeed.launch(sys.argv[1]).address);"
-        "print(sorted(os.sched_getaffinity(calls.status(address, 30).pid)))"
+        "address = ring_client.Address(graphfeed.launch(sys.argv[1]).address);"
+        "print(sorted(os.sched_getaffinity(ring_client.status(address, 30).pid)))"
     )
     done = run(sys.executable, "-c", code, source, env={"OMPI_COMM_WORLD_RANK": "0"})
     assert done.stdout.strip() == str(sorted(cores))

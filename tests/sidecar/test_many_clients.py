@@ -15,9 +15,9 @@ import psutil
 import pytest
 import torch
 
+from graphfeed_common.address import Address
 from graphfeed_protos import frames
 from graphfeed_protos import graphfeed_pb2 as pb
-from graphfeed_protos.address import Address
 from support.graphs import assert_right, indices_of
 from support.servers import TRANSPORTS, Server, run, wait_until
 from support.sidecar import connect, frame_of_kind, health, raw_call, rings_mapped_by, wait_for_no_streams

@@ -8,7 +8,8 @@ import grpc
 import pytest
 
 from graphfeed import GraphFeedError
-from graphfeed_protos import frames, patience
+from graphfeed_common import deadline
+from graphfeed_protos import frames
 from graphfeed_protos import graphfeed_pb2 as pb
 from graphfeed_protos.errors import UnavailableError
 from graphfeed_protos.methods import SERVICE
@@ -111,19 +112,19 @@ class Clock:
     ids=["absent", "slow-then-stuck", "crash-loop"],
 )
 def test_patience_ends_one_timeout_after_the_best_progress(monkeypatch, work_at, gives_up_at):
-    monkeypatch.setattr(patience, "time", clock := Clock())
+    monkeypatch.setattr(deadline, "time", clock := Clock())
 
     def attempt():
         raise UnavailableError("loading", int(work_at(clock.now)))
 
     with pytest.raises(UnavailableError, match="Gave up after 60 s"):
-        patience.Patience(60).retry(attempt)
+        deadline.Deadline(60).retry(attempt)
     assert clock.now == pytest.approx(gives_up_at, abs=1.5)
 
 
 def test_heartbeats_stretch_a_wait_to_ten_timeouts(monkeypatch):
-    monkeypatch.setattr(patience, "time", clock := Clock())
-    waiting = patience.Patience(60)
+    monkeypatch.setattr(deadline, "time", clock := Clock())
+    waiting = deadline.Deadline(60)
     while waiting.remaining:
         clock.sleep(1)
         waiting.note_heartbeat()

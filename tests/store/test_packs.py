@@ -127,7 +127,7 @@ def test_any_damage_is_refused_by_name(tmp_path, mmap):
 KILLER = """
 import os, signal, sys
 from graphfeed_server.cli import main
-from graphfeed_server.commands import pack
+from graphfeed_server.cli import pack
 
 def count(_frame, event, function):
     global left

@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphfeed_server.progress import Progress
-from graphfeed_server.sources.samples import Graph
+from graphfeed_server.readers.samples import Graph
 
 
 class Collector:

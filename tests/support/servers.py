@@ -11,9 +11,9 @@ import time
 from pathlib import Path
 
 from graphfeed import GraphFeedError, RemoteGraphDataset
-from graphfeed_protos import calls
-from graphfeed_protos.address import Address
-from graphfeed_protos.loading import LoadRequest, Source, split_lists
+from graphfeed_common import ring_client
+from graphfeed_common.address import Address
+from graphfeed_common.load_request import LoadRequest, Source, split_lists
 
 ROOT = Path(__file__).parents[2]
 TRANSPORTS = ("shm", "grpc")
@@ -65,7 +65,7 @@ class Served:
         return RemoteGraphDataset(*arguments, **{"address": self.address, "device": "cpu"} | options)
 
     def status(self):
-        return calls.status(Address(self.address), 30)
+        return ring_client.status(Address(self.address), 30)
 
     @property
     def env(self):
@@ -117,8 +117,8 @@ class Server(Served):
 
 def load(*sources, limit=None, **options):
     """The server's load, in this process. Options are as on the command line: rule="y=pad:-100,z=list"."""
+    from graphfeed_server.load import Loader
     from graphfeed_server.progress import Progress
-    from graphfeed_server.store.load import Loader
 
     options = {name: split_lists([value]) if isinstance(value, str) else value for name, value in options.items()}
     request = LoadRequest(tuple(Source.parse(str(source)) for source in sources), **options)

@@ -11,9 +11,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+from graphfeed_common.address import Address
 from graphfeed_protos import PROTOCOL_VERSION, frames
 from graphfeed_protos import graphfeed_pb2 as pb
-from graphfeed_protos.address import Address
 
 from .servers import Served, new_address, wait_until
 

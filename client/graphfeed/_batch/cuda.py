@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from graphfeed_protos.mapping import Mapping
+from graphfeed_common.mapping import Mapping
 
 from .._transport.base import RawBatch
 from .arrays import Arrays

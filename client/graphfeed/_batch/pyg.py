@@ -7,7 +7,7 @@ import torch
 
 from graphfeed_protos.errors import GraphFeedError
 
-from .tree import GRAPHS, Build, Node, compile_items, key_of
+from .parts import GRAPHS, Build, Node, compile_items, key_of
 
 try:
     from torch_geometric.data import Batch, Data, HeteroData

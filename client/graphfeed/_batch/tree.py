@@ -2,21 +2,16 @@
 
 import functools
 from collections import namedtuple
-from collections.abc import Callable
 from operator import itemgetter
 from typing import Any
 
 import torch
 
+from graphfeed_common.tensors import to_tensor
 from graphfeed_protos import values as codec
-from graphfeed_protos.tensors import to_tensor
 
-from .sparse import join_sparse
-
-Node = dict[str, Any]
-# Takes the batch's tensors, followed by its graphs and its real graphs.
-Build = Callable[[list[Any]], Any]
-GRAPHS, REAL = -2, -1
+from .join_sparse import join_sparse
+from .parts import GRAPHS, REAL, Build, Node, compile_items, key_of
 
 
 def compile_tree(node: Node, device: torch.device) -> Build:
@@ -35,17 +30,6 @@ def compile_tree(node: Node, device: torch.device) -> Build:
         return lambda parts: dict(zip(keys, items(parts)))
     container = _named_tuple(*node["names"])._make if "names" in node else tuple if kind == "tuple" else list
     return lambda parts: container(items(parts))
-
-
-def compile_items(nodes: list[Node], compile_node: Callable[[Node], Build]) -> Build:
-    if len(nodes) > 1 and all(node["kind"] in ("array", "count") for node in nodes):
-        return itemgetter(*(node.get("array", GRAPHS) for node in nodes))
-    builders = list(map(compile_node, nodes))
-    return lambda parts: [build(parts) for build in builders]
-
-
-def key_of(key: Any) -> Any:
-    return tuple(key) if isinstance(key, list) else key
 
 
 def _values(node: Node, device: torch.device, parts: list[Any]) -> Any:

@@ -4,12 +4,12 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from graphfeed_common.deadline import Deadline
+from graphfeed_common.mapping import Mapping
 from graphfeed_protos import graphfeed_pb2 as pb
 from graphfeed_protos.errors import GraphFeedError
-from graphfeed_protos.mapping import Mapping
-from graphfeed_protos.patience import Patience
 
-from .._position import Position
+from .._distributed.position import Position
 
 
 class RawBatch(NamedTuple):
@@ -40,6 +40,6 @@ class Stream(Protocol):
 
 
 class Transport(Protocol):
-    def call(self, method: str, request: Any, patience: Patience) -> Any: ...
+    def call(self, method: str, request: Any, deadline: Deadline) -> Any: ...
 
-    def open(self, request: pb.StreamRequest, start: Position, patience: Patience) -> Stream: ...
+    def open(self, request: pb.StreamRequest, start: Position, deadline: Deadline) -> Stream: ...

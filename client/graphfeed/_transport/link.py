@@ -10,14 +10,14 @@ from typing import Any, TypeVar
 
 from torch.utils.data import get_worker_info
 
+from graphfeed_common.address import ADDRESS_VARIABLE, Address
+from graphfeed_common.deadline import Deadline
 from graphfeed_protos import PROTOCOL_VERSION
 from graphfeed_protos import graphfeed_pb2 as pb
-from graphfeed_protos.address import ADDRESS_VARIABLE, Address
 from graphfeed_protos.errors import DataChangedError, GraphFeedError, LimitError, UnavailableError
-from graphfeed_protos.patience import Patience
 
+from .._distributed.position import Position
 from .._info import difference
-from .._position import Position
 from .base import RawBatch, Stream, Transport
 from .shm import ShmTransport
 
@@ -52,7 +52,7 @@ class Link:
 
     def call(self, method: str, request: Any) -> Any:
         self._address_to_our_data(request)
-        return self._retry(lambda transport, patience: transport.call(method, request, patience))
+        return self._retry(lambda transport, deadline: transport.call(method, request, deadline))
 
     def take(self, request: pb.StreamRequest, position: Position, following: Position) -> RawBatch:
         """The stream stays open, and ahead, for as long as the same `request` object is passed."""
@@ -71,10 +71,10 @@ class Link:
                     self.close()
                     raise
 
-            def reopen(transport: Transport, patience: Patience) -> RawBatch:
-                stream = self._open(transport, patience, request, position)
+            def reopen(transport: Transport, deadline: Deadline) -> RawBatch:
+                stream = self._open(transport, deadline, request, position)
                 try:
-                    return stream.take(position, following, patience.remaining)
+                    return stream.take(position, following, deadline.remaining)
                 except BaseException:
                     self.close()
                     raise
@@ -83,7 +83,7 @@ class Link:
 
     def open(self, request: pb.StreamRequest, position: Position) -> pb.StreamHeader:
         with self._lock:
-            return self._retry(lambda transport, patience: self._open(transport, patience, request, position)).header
+            return self._retry(lambda transport, deadline: self._open(transport, deadline, request, position)).header
 
     def close(self) -> None:
         stream, self._stream, self._request = self._stream, None, None
@@ -116,12 +116,12 @@ class Link:
             known.fingerprint,
         )
 
-    def _open(self, transport: Transport, patience: Patience, request: pb.StreamRequest, position: Position) -> Stream:
+    def _open(self, transport: Transport, deadline: Deadline, request: pb.StreamRequest, position: Position) -> Stream:
         self.close()
         self._address_to_our_data(request)
         request.start.CopyFrom(position.message())
         request.pid = os.getpid()
-        stream = transport.open(request, position, patience)
+        stream = transport.open(request, position, deadline)
         # Our caller goes on reading batches by the first header that it saw.
         form = (stream.header.steps_per_epoch, stream.header.tree, list(stream.header.arrays))
         if self._promised and self._promised[0] is request and self._promised[1] != form:
@@ -134,32 +134,32 @@ class Link:
         self._is_shared_with_child = False
         return stream
 
-    def _describe_now(self, transport: Transport, patience: Patience) -> pb.Description:
+    def _describe_now(self, transport: Transport, deadline: Deadline) -> pb.Description:
         return transport.call(
-            "Describe", pb.DescribeRequest(protocol_version=PROTOCOL_VERSION, dataset=self.name), patience
+            "Describe", pb.DescribeRequest(protocol_version=PROTOCOL_VERSION, dataset=self.name), deadline
         )
 
-    def _retry(self, attempt: Callable[[Transport, Patience], T], started: float | None = None) -> T:
-        patience = Patience(self._timeout, started)
+    def _retry(self, attempt: Callable[[Transport, Deadline], T], started: float | None = None) -> T:
+        deadline = Deadline(self._timeout, started)
 
         def once() -> T:
             transport = self._choose_transport()
             try:
-                return attempt(transport, patience)
+                return attempt(transport, deadline)
             except DataChangedError:
                 assert self.known
-                how = difference(self.known, self._describe_now(transport, patience))
+                how = difference(self.known, self._describe_now(transport, deadline))
                 raise DataChangedError(
                     f"The server came back with other data as {self.name}: {how}. "
                     "Restart it with the same files and options, or make a new RemoteGraphDataset."
                 ) from None
 
         try:
-            return patience.retry(once)
+            return deadline.retry(once)
         except LimitError:  # the server may not have noticed yet that a stream has closed
             time.sleep(_LIMIT_GRACE_SECONDS)
-        patience = Patience(self._timeout)
-        return patience.retry(once)
+        deadline = Deadline(self._timeout)
+        return deadline.retry(once)
 
     def _choose_transport(self) -> Transport:
         address = Address.resolve(self.address)

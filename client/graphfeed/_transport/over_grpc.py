@@ -10,14 +10,14 @@ from typing import Any
 import grpc
 import numpy as np
 
-from graphfeed_protos import calls
+from graphfeed_common import ring_client
+from graphfeed_common.address import Address
+from graphfeed_common.deadline import Deadline
 from graphfeed_protos import graphfeed_pb2 as pb
-from graphfeed_protos.address import Address
 from graphfeed_protos.errors import GraphFeedError, LimitError, error_from_wire
 from graphfeed_protos.methods import LAYOUT_BYTES, SERVICE, UNARY_METHODS, WORK_METADATA
-from graphfeed_protos.patience import Patience
 
-from .._position import Position
+from .._distributed.position import Position
 from .base import RawBatch, out_of_step
 
 _OPTIONS = [
@@ -40,7 +40,7 @@ class GrpcTransport:
     def __init__(self, address: Address) -> None:
         self._address = address
 
-    def call(self, method: str, request: Any, patience: Patience) -> Any:
+    def call(self, method: str, request: Any, deadline: Deadline) -> Any:
         with grpc.insecure_channel(self._address.grpc_target, _OPTIONS) as channel:
             rpc = channel.unary_unary(
                 f"/{SERVICE}/{method}",
@@ -48,12 +48,12 @@ class GrpcTransport:
                 UNARY_METHODS[method].reply.FromString,
             )
             try:
-                return rpc(request, timeout=min(patience.remaining, _LONGEST_CALL))
+                return rpc(request, timeout=min(deadline.remaining, _LONGEST_CALL))
             except grpc.RpcError as error:
                 raise _explain(self._address, error) from None
 
-    def open(self, request: pb.StreamRequest, start: Position, patience: Patience) -> "GrpcStream":
-        return GrpcStream(self._address, request, start, patience.remaining)
+    def open(self, request: pb.StreamRequest, start: Position, deadline: Deadline) -> "GrpcStream":
+        return GrpcStream(self._address, request, start, deadline.remaining)
 
 
 class GrpcStream:
@@ -107,19 +107,19 @@ class _Call:
         self._address, self._replies = address, replies
         self._items: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._room = threading.Semaphore(_BATCHES_AHEAD)
-        self._patience = Patience(0)
+        self._deadline = Deadline(0)
         self._is_cancelled = False
         self._thread = threading.Thread(target=self._read, daemon=True, name="graphfeed-grpc")
         self._thread.start()
 
     def next(self, timeout: float) -> Any:
-        self._patience = patience = Patience(timeout)
+        self._deadline = deadline = Deadline(timeout)
         while True:
             with contextlib.suppress(queue.Empty):
-                item = self._items.get(timeout=min(patience.remaining, _LONGEST_CALL))
+                item = self._items.get(timeout=min(deadline.remaining, _LONGEST_CALL))
                 break
-            if not patience.remaining:
-                raise calls.explain(self._address, TimeoutError())
+            if not deadline.remaining:
+                raise ring_client.explain(self._address, TimeoutError())
         self._room.release()
         if isinstance(item, Exception):
             raise item
@@ -139,14 +139,14 @@ class _Call:
                 self._room.acquire()
                 if self._is_cancelled:
                     return
-            self._items.put(calls.explain(self._address, ConnectionResetError()))
+            self._items.put(ring_client.explain(self._address, ConnectionResetError()))
         except Exception as error:
             self._items.put(_explain(self._address, error) if isinstance(error, grpc.RpcError) else error)
 
     def _whole_batches(self) -> Iterator[Any]:
         layout, buffer, filled = [0], np.empty(0, np.uint8), 0
         for reply in self._replies:
-            self._patience.note_heartbeat()
+            self._deadline.note_heartbeat()
             if reply.HasField("header"):
                 yield reply.header
             elif reply.HasField("part"):
@@ -173,7 +173,7 @@ def _explain(address: Address, error: Any) -> GraphFeedError:
     if code == grpc.StatusCode.UNKNOWN and "Unexpected" in error.details():  # its handler raised
         return GraphFeedError(f"The server at {address} could not answer: {error.details()}. See its log.")
     if os.path.exists(address.path) and not os.access(address.path, os.W_OK):
-        return calls.explain(address, PermissionError())
-    return calls.explain(
+        return ring_client.explain(address, PermissionError())
+    return ring_client.explain(
         address, TimeoutError() if code == grpc.StatusCode.DEADLINE_EXCEEDED else ConnectionResetError()
     )

@@ -14,14 +14,15 @@ from typing import Any
 
 import numpy as np
 
-from graphfeed_protos import calls, frames
+from graphfeed_common import ring_client
+from graphfeed_common.address import Address
+from graphfeed_common.deadline import Deadline
+from graphfeed_common.mapping import Mapping
+from graphfeed_protos import frames
 from graphfeed_protos import graphfeed_pb2 as pb
-from graphfeed_protos.address import Address
 from graphfeed_protos.errors import error_from_wire
-from graphfeed_protos.mapping import Mapping
-from graphfeed_protos.patience import Patience
 
-from .._position import Position
+from .._distributed.position import Position
 from .base import RawBatch, out_of_step
 
 _SPARE_SLOTS = 2
@@ -32,11 +33,11 @@ class ShmTransport:
     def __init__(self, address: Address) -> None:
         self._address = address
 
-    def call(self, method: str, request: Any, patience: Patience) -> Any:
-        return calls.call(self._address, method, request, patience)
+    def call(self, method: str, request: Any, deadline: Deadline) -> Any:
+        return ring_client.call(self._address, method, request, deadline)
 
-    def open(self, request: pb.StreamRequest, start: Position, patience: Patience) -> "ShmStream":
-        connection, reply = calls.begin_call(self._address, "Stream", request, patience)
+    def open(self, request: pb.StreamRequest, start: Position, deadline: Deadline) -> "ShmStream":
+        connection, reply = ring_client.begin_call(self._address, "Stream", request, deadline)
         return ShmStream(self._address, connection, pb.StreamHeader.FromString(reply), start)
 
 
@@ -81,7 +82,7 @@ class ShmStream:
             while not self._ready:
                 self._receive(timeout)
         except OSError as error:
-            raise calls.explain(self._address, error) from None
+            raise ring_client.explain(self._address, error) from None
         self._next = following
         epoch, step, slot, layout = self._ready.popleft()
         if epoch != position.epoch or step != position.step:
@@ -136,7 +137,7 @@ class ShmStream:
                 self._release(ring, timeout)  # the server has no slot to fill
             frame = connection.receive(timeout)
         if frame[0] == frames.HEARTBEAT:
-            frame = calls.next_frame(connection, Patience(timeout))
+            frame = ring_client.next_frame(connection, Deadline(timeout))
         if frame[0] == frames.BATCHES and ring:
             _, number, epoch, first, slots, layouts = frame
             if number == self._pass:

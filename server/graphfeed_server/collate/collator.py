@@ -12,10 +12,10 @@ from graphfeed_protos.methods import LAYOUT_BYTES
 
 from ..native import address_of
 from ..plan.steps import Share
-from ..store.schema import FIRST_STORED
+from ..rules.schema import FIRST_STORED
 from . import kernel
+from .cache_lines import LINE
 from .join import STAGE_BYTES
-from .lines import LINE
 from .operations import OPERATION_FIELDS
 from .program import Program
 
@@ -64,7 +64,7 @@ class _Workspace:
     """The kernel's arguments and scratch memory, for one thread."""
 
     def __init__(self, program: Program) -> None:
-        table, static = program.store.table, program.static
+        table, static = program.dataset.table, program.static
         self._program = program  # keeps alive what the operations point at
         self._graphs = static.graphs if static else 0
         capacities = np.zeros(FIRST_STORED + table.shape[1], np.int64)

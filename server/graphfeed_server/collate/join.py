@@ -8,7 +8,7 @@ a line normally reads it first, so the stage of a large batch is flushed past th
 import numpy as np
 
 from ..native import compiled, copy_bytes, load8, load16, load32, load64, prefetch, store32, store64, zero_bytes
-from .lines import LINE, copy_line, fill_line, stream_line, widen_line8, widen_line16
+from .cache_lines import LINE, copy_line, fill_line, stream_line, widen_line8, widen_line16
 from .operations import (
     BATCH,
     BLOBS,

@@ -8,9 +8,9 @@ import numpy as np
 from graphfeed_protos.methods import LAYOUT_BYTES, LAYOUT_GRAPHS, LAYOUT_REAL
 
 from ..native import compiled, load32, load64, prefetch, store8, store64
-from ..store.schema import FIRST_STORED, ONE, ROW
+from ..rules.schema import FIRST_STORED, ONE, ROW
+from .cache_lines import LINE, fence
 from .join import join
-from .lines import LINE, fence
 from .operations import (
     AT,
     AXIS,

@@ -1,7 +1,7 @@
 """How the kernel is told what to do.
 
 A program has one operation, a row of integers, for each array of the batch. Operations refer to each sample's
-numbers as (column, scale), as the store's `Ref`s do.
+numbers as (column, scale), as the dataset's `Ref`s do.
 """
 
 from ..limits import MAX_DIMENSIONS

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..native import compiled, copy_bytes, prefetch
-from .lines import LINE
+from .cache_lines import LINE
 from .operations import AT, DIMS, FILL, ITEMSIZE, NDIM, SOURCE, START
 
 _LONGEST_FILL = 4096  # the fill doubles itself up to here, so that its source stays in the first cache

@@ -11,8 +11,8 @@ from graphfeed_protos.dtypes import DTYPES
 from graphfeed_protos.methods import LAYOUT_ARRAYS
 
 from ..native import address_of
-from ..store.fills import fill_bytes
-from ..store.schema import ONE, Field, Ref, Store
+from ..rules.fills import fill_bytes
+from ..rules.schema import ONE, Dataset, Field, Ref
 from . import operations as k
 
 
@@ -25,8 +25,8 @@ class StaticShape:
 class Program:
     """Each method adds an array, and returns its number."""
 
-    def __init__(self, store: Store, static: StaticShape | None) -> None:
-        self.store, self.static = store, static
+    def __init__(self, dataset: Dataset, static: StaticShape | None) -> None:
+        self.dataset, self.static = dataset, static
         self.arrays: list[pb.Array] = []
         self.operations: list[np.ndarray] = []
         self.template = [0] * LAYOUT_ARRAYS
@@ -49,7 +49,7 @@ class Program:
         if field.join == "pad":
             self._fills.append(fill := fill_bytes(field.fill, DTYPES[field.dtype]))
             assert fill is not None
-            shape = [int(self.store.values(dim).max()) for dim in field.dims] if self.static else shape
+            shape = [int(self.dataset.values(dim).max()) for dim in field.dims] if self.static else shape
             return self._add(
                 k.PAD, field.dtype, [0, *shape], Ref(ONE), settings | {k.FILL: address_of(fill)}, field.dims
             )

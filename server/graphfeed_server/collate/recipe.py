@@ -6,8 +6,8 @@ from typing import Any
 
 from graphfeed_protos.errors import UsageError, choices
 
-from ..store.reserved import lengths_key, marked_groups
-from ..store.schema import ONE, Field, Group, Ref, child_name
+from ..rules.reserved import lengths_key, marked_groups
+from ..rules.schema import ONE, Field, Group, Ref, child_name
 from .program import Program
 
 Node = dict[str, Any]
@@ -15,20 +15,20 @@ Node = dict[str, Any]
 
 class Recipe:
     def __init__(self, program: Program, fields: Sequence[str], batch_format: str) -> None:
-        self._program, self._store = program, program.store
+        self._program, self._dataset = program, program.dataset
         self._fields, self._format = list(fields), batch_format
         self._known: list[str] = []
         self._included: set[str] = set()
-        self._marked = marked_groups(self._store)
-        if batch_format == "pyg" and not any(group.is_graph and group.is_mapping for group in self._store.groups):
-            raise UsageError(f'{self._store.name} holds no graphs, so format="pyg" cannot apply. Use format="auto".')
-        root = self._store.root
+        self._marked = marked_groups(self._dataset)
+        if batch_format == "pyg" and not any(group.is_graph and group.is_mapping for group in self._dataset.groups):
+            raise UsageError(f'{self._dataset.name} holds no graphs, so format="pyg" cannot apply. Use format="auto".')
+        root = self._dataset.root
         self.tree = self._group(root, False) if isinstance(root, Group) else self._field(root, False)
         if isinstance(root, Field):
             self._known.append(root.name)
         for name in self._fields:
             if name not in self._known:
-                raise UsageError(f"{self._store.name} has no field {name}. {choices(name, self._known)}")
+                raise UsageError(f"{self._dataset.name} has no field {name}. {choices(name, self._known)}")
 
     @property
     def marks_filler(self) -> bool:
@@ -37,10 +37,10 @@ class Recipe:
     @property
     def unmarked_padding(self) -> list[str]:
         """Padded fields whose lengths have no mapping to go in, and whose padding looks like data."""
-        root = self._store.root
+        root = self._dataset.root
         if isinstance(root, Group) and root.is_mapping:
             return []
-        padded = [field for field in self._store.fields if field.join == "pad" and not field.fill]
+        padded = [field for field in self._dataset.fields if field.join == "pad" and not field.fill]
         return [field.name for field in padded if field is root or field.name in self._included]
 
     def _group(self, group: Group, within_pyg: bool, parent: Group | None = None) -> Node:
@@ -98,19 +98,19 @@ class Recipe:
                 if lengths and key in group.children:
                     name = child_name(group.name, key)
                     raise UsageError(
-                        f"{self._store.name}, field {name}: a static Budget gives each batch a {key} of its own. "
+                        f"{self._dataset.name}, field {name}: a static Budget gives each batch a {key} of its own. "
                         f"Serve it with --rename {name}=own_{key}."
                     )
                 if lengths:
                     arrays[key] = partial(program.mask, lengths)
-        if group is self._store.root and group.is_mapping:
-            for field in self._store.fields:
+        if group is self._dataset.root and group.is_mapping:
+            for field in self._dataset.fields:
                 if field.join == "pad":
                     varying = [dim for dim, size in zip(field.dims, field.shape) if size is None]
                     arrays[lengths_key(field)] = partial(program.numbers, varying, 0)
         is_marked = any(group is marked for marked in self._marked)
         if is_marked:
-            arrays["sample_index"] = partial(program.numbers, [self._store.positions], -1)
+            arrays["sample_index"] = partial(program.numbers, [self._dataset.positions], -1)
             arrays["sample_mask"] = partial(program.mask, Ref(ONE))
         gained: dict[str, Callable[[], Node]] = {key: partial(_array, add) for key, add in arrays.items()}
         return gained | {"batch_size": lambda: {"kind": "count"}} if is_marked else gained

@@ -19,7 +19,7 @@ from graphfeed_protos.errors import (
 
 from .. import memory
 from ..progress import Progress
-from ..store.schema import Store
+from ..rules.schema import Dataset
 from . import describe
 from .feed import Feed
 from .jobs import Jobs
@@ -35,69 +35,69 @@ class Core:
         self.failure = ""
         self.is_awaited = False  # someone has asked, and should hear why if the load fails
         self._progress = progress
-        self._stores: dict[str, Store] = {}
+        self._datasets: dict[str, Dataset] = {}
         self._jobs = Jobs()
 
-    def warm_up(self, store: Store) -> None:
+    def warm_up(self, dataset: Dataset) -> None:
         """Compiles the kernel, or loads it from the cache, before a trainer has to wait for that."""
         self._progress.enter("compiling for")
-        first = store.values(store.positions)[:1].tobytes()
-        feed = Feed(store, pb.StreamRequest(batch_size=1, shuffle=True, subset=first))
+        first = dataset.values(dataset.positions)[:1].tobytes()
+        feed = Feed(dataset, pb.StreamRequest(batch_size=1, shuffle=True, subset=first))
         feed.plan_ready()
         feed.write([0], -1)
         memory.give_back()
 
-    def serve(self, stores: list[Store]) -> None:
-        self._stores = {store.name: store for store in stores}
+    def serve(self, datasets: list[Dataset]) -> None:
+        self._datasets = {dataset.name: dataset for dataset in datasets}
 
     def answer(self, method: str, request: Any) -> Any:
         check_version(request.protocol_version or PROTOCOL_VERSION)
         if method == "Status":
             self.is_awaited = True
             return self.status()
-        store = self.store_for(request)
+        dataset = self.dataset_for(request)
         if method == "Describe":
-            return describe.describe(store)
-        return describe.column(store, request.field) if method == "Column" else Feed(store, request).header
+            return describe.describe(dataset)
+        return describe.column(dataset, request.field) if method == "Column" else Feed(dataset, request).header
 
-    def feed(self, store: Store, request: pb.StreamRequest) -> Feed:
-        feed = Feed(store, request)
-        feed.header.warnings.extend(self._jobs.compare(store.name, request))
+    def feed(self, dataset: Dataset, request: pb.StreamRequest) -> Feed:
+        feed = Feed(dataset, request)
+        feed.header.warnings.extend(self._jobs.compare(dataset.name, request))
         return feed
 
-    def store_for(self, request: Any) -> Store:
+    def dataset_for(self, request: Any) -> Dataset:
         check_version(request.protocol_version or PROTOCOL_VERSION)
-        stores, name = self._stores, request.dataset
+        datasets, name = self._datasets, request.dataset
         if self.failure:
             raise LoadError(self.failure)
-        if not stores:
+        if not datasets:
             self.is_awaited = True
             progress = self._progress
             raise UnavailableError(f"The server's load is stuck: {progress.stage} {progress.dataset}.", progress.work)
-        if name not in stores and (name or len(stores) > 1):
+        if name not in datasets and (name or len(datasets) > 1):
             problem = f"The server has no dataset {name}." if name else "The server has several datasets, so name one."
-            raise UsageError(f"{problem} {choices(name, stores)}")
-        store = stores[name] if name else next(iter(stores.values()))
-        if getattr(request, "fingerprint", "") not in ("", store.fingerprint):
-            raise DataChangedError(f"The server's {store.name} is not the data that this client began with.")
-        return store
+            raise UsageError(f"{problem} {choices(name, datasets)}")
+        dataset = datasets[name] if name else next(iter(datasets.values()))
+        if getattr(request, "fingerprint", "") not in ("", dataset.fingerprint):
+            raise DataChangedError(f"The server's {dataset.name} is not the data that this client began with.")
+        return dataset
 
     def status(self) -> pb.StatusReply:
         streams = self.streams.statuses()
         return pb.StatusReply(
-            state="failed" if self.failure else "ready" if self._stores else "loading",
+            state="failed" if self.failure else "ready" if self._datasets else "loading",
             error=self.failure,
             progress=self._progress.message(),
             datasets=[
                 pb.DatasetStatus(
-                    name=store.name,
-                    num_samples=len(store),
-                    bytes=store.nbytes,
-                    dropped=store.source_samples - len(store),
-                    mapped=store.mapped,
-                    fingerprint=store.fingerprint,
+                    name=dataset.name,
+                    num_samples=len(dataset),
+                    bytes=dataset.nbytes,
+                    dropped=dataset.source_samples - len(dataset),
+                    mapped=dataset.mapped,
+                    fingerprint=dataset.fingerprint,
                 )
-                for store in self._stores.values()
+                for dataset in self._datasets.values()
             ],
             streams=streams,
             resident_bytes=memory.resident_bytes(),

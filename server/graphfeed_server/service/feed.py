@@ -12,7 +12,7 @@ from ..collate.program import Program
 from ..collate.recipe import Recipe
 from ..plan.planner import FixedPlanner
 from ..plan.steps import Share
-from ..store.schema import Store
+from ..rules.schema import Dataset
 from . import background
 from .planning import plan_stream
 
@@ -26,11 +26,11 @@ Leg = tuple[int, tuple[tuple[int, int], ...]]  # an epoch, and its earlier legs
 class Feed:
     """Wait for `plan_ready()`, then `write`; again and again."""
 
-    def __init__(self, store: Store, request: pb.StreamRequest) -> None:
+    def __init__(self, dataset: Dataset, request: pb.StreamRequest) -> None:
         if (request.format or "auto") not in _FORMATS:
             raise UsageError(f"There is no format {request.format!r}. {choices(request.format, _FORMATS)}")
-        self._plan = plan_stream(store, request)
-        program = Program(store, self._plan.static)
+        self._plan = plan_stream(dataset, request)
+        program = Program(dataset, self._plan.static)
         recipe = Recipe(program, request.fields, request.format or "auto")
         self._collator = Collator(program)
         self._shares: dict[Leg, Future[Share]] = {}

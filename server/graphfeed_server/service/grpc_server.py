@@ -15,8 +15,8 @@ import numpy as np
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from graphfeed_common.address import Address
 from graphfeed_protos import graphfeed_pb2 as pb
-from graphfeed_protos.address import Address
 from graphfeed_protos.methods import LAYOUT_BYTES, SERVICE, UNARY_METHODS, WORK_METADATA
 
 from ..native import address_of
@@ -95,9 +95,9 @@ class GrpcServer:
 
         core = self._core
         try:
-            store = core.store_for(request)
-            with core.streams.open(store.name, "grpc", request) as stream:
-                feed = await slowly(background.start(lambda: core.feed(store, request)))
+            dataset = core.dataset_for(request)
+            with core.streams.open(dataset.name, "grpc", request) as stream:
+                feed = await slowly(background.start(lambda: core.feed(dataset, request)))
                 await context.write(pb.StreamReply(header=feed.header).SerializeToString())
                 slots = np.empty((1, 0), np.uint8)
                 while True:

@@ -3,8 +3,8 @@
 import threading
 from collections import OrderedDict
 
+from graphfeed_common.rank_settings import disagreement, shared_settings
 from graphfeed_protos import graphfeed_pb2 as pb
-from graphfeed_protos.settings import disagreement, shared_settings
 
 _REMEMBERED = 1024
 

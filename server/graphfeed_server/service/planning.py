@@ -12,7 +12,7 @@ from ..collate.program import StaticShape
 from ..plan import budget
 from ..plan.planner import BudgetPlanner, FixedPlanner, Legs, Sampling
 from ..plan.steps import TAILS, Share
-from ..store.schema import FIRST_STORED, Store
+from ..rules.schema import FIRST_STORED, Dataset
 
 MAX_WORLD_SIZE = 2**20
 _MAX_BUDGET = 2**40
@@ -24,7 +24,7 @@ _PLAN_BYTES_PER_SAMPLE = 40
 class StreamPlan:
     planner: FixedPlanner | BudgetPlanner
     rank: int
-    rows: np.ndarray | None  # of the subset, in the store
+    rows: np.ndarray | None  # of the subset, in the dataset
     static: StaticShape | None = None
 
     def share(self, epoch: int, earlier: Legs) -> Share:
@@ -39,7 +39,7 @@ class StreamPlan:
         return share
 
 
-def plan_stream(store: Store, request: pb.StreamRequest) -> StreamPlan:
+def plan_stream(dataset: Dataset, request: pb.StreamRequest) -> StreamPlan:
     world_size, tail = request.world_size or 1, request.tail or "exact"
     if not request.rank < world_size <= MAX_WORLD_SIZE:
         raise UsageError(
@@ -47,19 +47,19 @@ def plan_stream(store: Store, request: pb.StreamRequest) -> StreamPlan:
         )
     if tail not in TAILS:
         raise UsageError(f"There is no tail {tail!r}. {choices(tail, TAILS)}")
-    rows = _rows(store, request.subset)
-    sampling = _sampling(len(store) if rows is None else len(rows), request)
+    rows = _rows(dataset, request.subset)
+    sampling = _sampling(len(dataset) if rows is None else len(rows), request)
     if request.HasField("budget"):
         if tail == "pad":
             raise UsageError('tail="pad" gives every rank as many graphs, which a Budget cannot. Use tail="exact".')
-        limits, static = _limits(store, rows, sampling, request.budget)
+        limits, static = _limits(dataset, rows, sampling, request.budget)
         return StreamPlan(BudgetPlanner(sampling, limits, world_size), request.rank, rows, static)
     if not request.batch_size:
         raise UsageError("batch_size must be at least 1; got 0.")
     planner = FixedPlanner(sampling, request.batch_size, tail, world_size)
     if not planner.steps_per_epoch:
         raise UsageError(
-            f'tail="drop" leaves no step: {store.name} has {sampling.length:,} samples here, and a step takes '
+            f'tail="drop" leaves no step: {dataset.name} has {sampling.length:,} samples here, and a step takes '
             f'{request.batch_size:,} on each of {world_size} ranks. Use a smaller batch_size, or tail="exact".'
         )
     return StreamPlan(planner, request.rank, rows)
@@ -71,15 +71,15 @@ def _numbers(data: bytes, dtype: str, name: str) -> np.ndarray:
     return np.frombuffer(data, dtype)
 
 
-def _rows(store: Store, subset: bytes) -> np.ndarray | None:
+def _rows(dataset: Dataset, subset: bytes) -> np.ndarray | None:
     if not subset:
         return None
     indices = _numbers(subset, "<i8", "subset")
-    row_of = np.full(store.source_samples + 1, -1, np.int64)
-    row_of[store.values(store.positions)] = np.arange(len(store))
-    rows = row_of[np.clip(indices, -1, store.source_samples)]
+    row_of = np.full(dataset.source_samples + 1, -1, np.int64)
+    row_of[dataset.values(dataset.positions)] = np.arange(len(dataset))
+    rows = row_of[np.clip(indices, -1, dataset.source_samples)]
     if rows.min() < 0:
-        raise UsageError(f"{store.name} has no sample with sample_index {indices[rows.argmin()]}.")
+        raise UsageError(f"{dataset.name} has no sample with sample_index {indices[rows.argmin()]}.")
     return rows.astype(np.uint32)
 
 
@@ -101,44 +101,44 @@ def _sampling(count: int, request: pb.StreamRequest) -> Sampling:
 
 
 def _limits(
-    store: Store, rows: np.ndarray | None, sampling: Sampling, given: pb.Budget
+    dataset: Dataset, rows: np.ndarray | None, sampling: Sampling, given: pb.Budget
 ) -> tuple[budget.Limits, StaticShape | None]:
     chosen = slice(None) if rows is None else rows
-    counts = {"nodes": store.node_counts, "edges": store.edge_counts}
+    counts = {"nodes": dataset.node_counts, "edges": dataset.edge_counts}
     wanted = {"nodes": given.nodes, "edges": given.edges, "graphs": given.graphs}
     if not 0 < max(wanted.values()) <= _MAX_BUDGET:
         raise UsageError(f"A Budget needs nodes, edges or graphs, each from 1 to {_MAX_BUDGET:,}.")
     # A static batch keeps room for one filler graph, with a node for the filler edges to point at.
-    spare = {"nodes": given.static * len(store.node_counts), "edges": 0, "graphs": int(given.static)}
+    spare = {"nodes": given.static * len(dataset.node_counts), "edges": 0, "graphs": int(given.static)}
     drawn = sampling.cumulative_weights is None or np.diff(sampling.cumulative_weights, prepend=0) > 0
 
     sizes, limits = [], []
     for name, limit in wanted.items():
         if limit and not counts.get(name, True):
-            raise UsageError(f"{store.name} has no {name}, so a Budget cannot limit them. Use a plain batch_size.")
+            raise UsageError(f"{dataset.name} has no {name}, so a Budget cannot limit them. Use a plain batch_size.")
         if limit:
             sizes.append(
-                (store.total(counts[name])[chosen] if name in counts else np.ones(sampling.count, np.int64)) * drawn
+                (dataset.total(counts[name])[chosen] if name in counts else np.ones(sampling.count, np.int64)) * drawn
             )
             limits.append(max(limit - spare[name], 1))
             if (largest := int(sizes[-1].max())) > limit - spare[name]:
-                index = store.values(store.positions)[chosen][sizes[-1].argmax()]
+                index = dataset.values(dataset.positions)[chosen][sizes[-1].argmax()]
                 raise UsageError(
-                    f"{store.name}, sample {index}: has {largest:,} {name}, and the Budget allows {limit:,}"
+                    f"{dataset.name}, sample {index}: has {largest:,} {name}, and the Budget allows {limit:,}"
                     f"{', of which a static batch keeps one for filler' if spare[name] else ''}. "
                     f"Raise {name} to at least {largest + spare[name]:,}, or leave such graphs out with subset()."
                 )
     found = budget.Limits(np.column_stack(sizes), np.array(limits, np.int64), bool(given.nodes) + bool(given.edges))
     static = None
     if given.static:
-        static = _static_shape(store, chosen, given, found)
+        static = _static_shape(dataset, chosen, given, found)
     if not found.balanced:  # equal work still means equal nodes
-        nodes = store.total(store.node_counts)[chosen] if store.node_counts else sizes[0]
+        nodes = dataset.total(dataset.node_counts)[chosen] if dataset.node_counts else sizes[0]
         found = budget.Limits(np.column_stack([nodes, found.sizes]), np.append(_MAX_BUDGET, found.limits), 1)
     return found, static
 
 
-def _static_shape(store: Store, chosen: np.ndarray | slice, given: pb.Budget, limits: budget.Limits) -> StaticShape:
+def _static_shape(dataset: Dataset, chosen: np.ndarray | slice, given: pb.Budget, limits: budget.Limits) -> StaticShape:
     """Every varying length needs a fixed total. Where the Budget gives none, we add one to `limits`."""
     known = budget.Limits(limits.sizes, limits.limits, limits.balanced)
 
@@ -147,15 +147,15 @@ def _static_shape(store: Store, chosen: np.ndarray | slice, given: pb.Budget, li
         limits.sizes, limits.limits = np.column_stack([limits.sizes, sizes]), np.append(limits.limits, limit)
         return limit
 
-    lengths = [field.dims[field.axis] for field in store.fields if field.join in ("concat", "index")]
+    lengths = [field.dims[field.axis] for field in dataset.fields if field.join in ("concat", "index")]
     capacities = {}
-    for ref in dict.fromkeys([*store.node_counts, *lengths]):
-        if given.nodes and store.node_counts == [ref]:
+    for ref in dict.fromkeys([*dataset.node_counts, *lengths]):
+        if given.nodes and dataset.node_counts == [ref]:
             capacities[ref.column] = given.nodes
-        elif given.edges and store.edge_counts == [ref]:
+        elif given.edges and dataset.edge_counts == [ref]:
             capacities[ref.column] = given.edges
         elif ref.column >= FIRST_STORED:
-            capacities[ref.column] = add_limit(store.values(ref)[chosen]) + (ref in store.node_counts)
+            capacities[ref.column] = add_limit(dataset.values(ref)[chosen]) + (ref in dataset.node_counts)
     graphs = given.graphs or add_limit(np.ones(len(known.sizes), np.int64)) + 1
     if graphs > _MAX_STATIC_GRAPHS:
         raise UsageError(f"A static batch holds at most {_MAX_STATIC_GRAPHS:,} graphs. Set a lower Budget(graphs=...).")

@@ -12,9 +12,9 @@ import mmap
 import os
 from typing import Any
 
+from graphfeed_common.mapping import Mapping
 from graphfeed_protos import frames
 from graphfeed_protos import graphfeed_pb2 as pb
-from graphfeed_protos.mapping import Mapping
 from graphfeed_protos.methods import LAYOUT_BYTES
 
 from ..collate.collator import MOST_AT_ONCE, PAIR_FROM_BYTES

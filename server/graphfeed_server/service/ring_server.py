@@ -90,9 +90,9 @@ def _answer(core: Core, connection: frames.FrameSocket, method: str, request: An
         reply = core.answer(method, request) if method == "Status" else slowly(lambda: core.answer(method, request))
         connection.send([frames.REPLY, reply.SerializeToString()], IDLE_SECONDS)
         return
-    store = core.store_for(request)
-    with core.streams.open(store.name, "shm", request) as stream:
-        feed = slowly(lambda: core.feed(store, request))
+    dataset = core.dataset_for(request)
+    with core.streams.open(dataset.name, "shm", request) as stream:
+        feed = slowly(lambda: core.feed(dataset, request))
         connection.send([frames.REPLY, feed.header.SerializeToString()], None)
         connection.largest = _STREAM_FRAME_BYTES
         RingStream(connection, feed, stream, core.streams).run()

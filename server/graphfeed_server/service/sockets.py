@@ -8,9 +8,9 @@ import socket
 import stat
 from collections.abc import Iterator
 
-from graphfeed_protos.address import Address
+from graphfeed_common.address import Address
+from graphfeed_common.locks import try_lock
 from graphfeed_protos.errors import UsageError
-from graphfeed_protos.locks import try_lock
 
 # For connections that have not made their call yet.
 MOST_IDLE_CONNECTIONS = 128

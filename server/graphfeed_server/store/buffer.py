@@ -20,7 +20,12 @@ class Allocator:
 
     def __init__(self, folder: Path | None = None) -> None:
         self.folder = folder
+        self.promised = 0  # bytes that are reserved and not yet written, which the system does not count
         self._unchecked = 0
+
+    def promise(self, count: int) -> None:
+        self.promised += count
+        memory.require_unless_small(0 if self.folder else self.promised)
 
     def claim(self, count: int) -> None:
         self._unchecked += count

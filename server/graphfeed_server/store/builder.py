@@ -4,20 +4,18 @@ It works through a chunk one field at a time, so that most of the per-sample wor
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from .. import memory
 from ..limits import MAX_FIELDS, MAX_NESTING
-from ..sources.samples import BadSample, EnoughSamples, Graph, HeteroGraph, SparseTensor, StoredTensor
-from ..sources.storages import Storages
-from . import names
+from ..options import Options
+from ..readers.samples import BadSample, EnoughSamples, Graph, HeteroGraph, LateTensor, SparseTensor
+from ..rules import names
+from ..rules.schema import child_name, is_unicode, key_text
 from .columns import Column, Context, as_list
-from .options import Options
-from .schema import child_name, is_unicode, key_text
 
 ROOT_NAME = "sample"  # of the one field, where a sample is a bare tensor or value
 
@@ -63,7 +61,7 @@ class Branch:
         kind, report = _kind_of_type(type(value)), self.context.faults.sample
         otherwise = as_list(self.name) if self.name else ""
         if not kind or (kind in ("tuple", "list")) != (self.kind in ("tuple", "list")):
-            found = "tensor" if isinstance(value, StoredTensor | np.ndarray) else type(value).__name__
+            found = "tensor" if isinstance(value, LateTensor | np.ndarray) else type(value).__name__
             report(position, self.name, f"is a {found}, but in sample {self.example} a {self.kind}.", otherwise)
             return False
         keys = _keys_of(value)
@@ -92,6 +90,7 @@ class Builder:
         self.root: Branch | Column | None = None
         self.count = 0  # positions in the source so far
         self._limit = limit
+        self.warnings: list[str] = []
         self._fields = 0
         self._column_names: set[str] = set()
 
@@ -115,21 +114,9 @@ class Builder:
         if self.count == self._limit:
             raise EnoughSamples
 
-    def settle(self, storages: Storages, *, check_rest: bool) -> None:
-        before = sum(column.tensors.buffer.size for column in self.columns())
-        reserved = [column.tensors.reserve_pending() for column in self.columns()]
-        if not self.context.allocator.folder:
-            memory.require_unless_small(sum(column.tensors.buffer.size for column in self.columns()) - before)
-        storages.copy([describe() for describe in reserved if describe], check_rest=check_rest)
-
-    def columns(self) -> Iterator[Column]:
-        pending = [self.root] if self.root else []
-        while pending:
-            node = pending.pop()
-            if isinstance(node, Branch):
-                pending += node.children.values()
-            else:
-                yield node
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings.append(message)
 
     def _is_usable(self, sample: Any, position: int) -> bool:
         if sample is None:
@@ -218,7 +205,7 @@ class Builder:
 def _kind_of_type(kind: type) -> str | None:
     if issubclass(kind, dict):
         return "hetero" if issubclass(kind, HeteroGraph) else "data" if issubclass(kind, Graph) else "dict"
-    if issubclass(kind, tuple) and kind is not StoredTensor:
+    if issubclass(kind, tuple) and kind is not LateTensor:
         return "tuple"
     return "list" if issubclass(kind, list) else None
 
@@ -256,7 +243,7 @@ def _is_uniform(items: Sequence[Any]) -> bool:
 
 def _holds_tensor(value: Any, depth: int) -> bool:
     """Also true past the deepest nesting allowed, so that a cycle ends the search, and is then refused."""
-    if isinstance(value, np.ndarray | StoredTensor | SparseTensor) or depth > MAX_NESTING:
+    if isinstance(value, np.ndarray | LateTensor | SparseTensor) or depth > MAX_NESTING:
         return True
     if not isinstance(value, dict | list | tuple):
         return False

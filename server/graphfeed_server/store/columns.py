@@ -16,10 +16,8 @@ from graphfeed_protos.dtypes import DTYPE_NAMES, DTYPES
 
 from ..limits import MAX_DIMENSIONS
 from ..progress import Progress
-from ..sources.columns import python_values
-from ..sources.file_image import damaged
-from ..sources.samples import CHUNK_SAMPLES, SparseTensor, StoredTensor, as_array
-from ..sources.storages import Copy, Views
+from ..readers.rows import python_values
+from ..readers.samples import CHUNK_SAMPLES, LateTensor, SparseTensor, TensorArray, as_array, damaged
 from .buffer import Allocator, Buffer
 from .faults import Faults
 
@@ -47,11 +45,11 @@ class Tensors:
         self.buffer = Buffer(context.allocator)
         self.positions, self.starts, self.shapes = array("q"), array("q"), array("q")
         self.odd_empties: dict[tuple[str, tuple[int, ...]], array[int]] = {}
-        self._pending = [array("q") for _ in range(5)]  # positions, and the four parts of Views
+        self._promised, self._arriving = array("q"), 0
 
     def add(self, values: Sequence[Any], positions: Sequence[int]) -> None:
-        """All `values` are arrays, or all are StoredTensors."""
-        stored = type(values[0]) is StoredTensor
+        """All `values` are arrays, or all are LateTensors."""
+        stored = type(values[0]) is LateTensor
         dtypes = list(map(attrgetter("dtype"), values))
         dtypes = dtypes if stored else list(map(DTYPE_NAMES.__getitem__, dtypes))
         shapes = list(map(attrgetter("shape"), values))
@@ -61,9 +59,8 @@ class Tensors:
         if not values or not self.kind:
             return
         if stored:
-            views = values[0].storages.views(values, DTYPES[self.kind[0]].itemsize, self.kind[1])
-            for pending, numbers in zip(self._pending, (np.asarray(positions, np.int64), *views)):
-                pending.frombytes(numbers.tobytes())
+            values[0].source.promise(values, self)
+            self._promised.extend(positions)
             return
         self.starts.extend(self.buffer.append(list(map(self._bytes_of, values)), self.context.share_from))
         self.positions.extend(positions)
@@ -97,30 +94,24 @@ class Tensors:
                 self.context.faults.sample(positions[at], self.name, problem, as_list(self.name))
         return fitting
 
-    def reserve_pending(self) -> Callable[[], Copy] | None:
-        """Makes room for the StoredTensors. The copy is described later, when no buffer will move any more."""
-        if not self._pending[0] or not self.kind:
-            return None
-        positions, records, offsets, *matrices = (np.frombuffer(part, np.int64) for part in self._pending)
-        self._pending = [array("q") for _ in range(5)]
-        views = Views(records, offsets, *(part.reshape(len(records), self.kind[1]) for part in matrices))
-        self.positions.frombytes(positions.tobytes())
-        self.shapes.frombytes(views.shapes.tobytes())
+    def reserve(self, shapes: np.ndarray, distinct: np.ndarray, same_as: np.ndarray) -> np.ndarray:
+        assert self.kind
+        self._arriving = len(self.positions)
+        self.positions.extend(self._promised)
+        self._promised = array("q")
+        self.shapes.frombytes(shapes.tobytes())
+        sizes = (shapes.prod(1) * DTYPES[self.kind[0]].itemsize)[distinct]
+        self.context.allocator.promise(int(sizes.sum(dtype=np.float64)))  # before a sum can wrap around
+        starts = self.buffer.extend(int(sizes.sum())) + np.cumsum(sizes) - sizes
+        self.starts.frombytes(starts[same_as].tobytes())
+        return starts
 
-        itemsize = DTYPES[self.kind[0]].itemsize
-        sizes = views.shapes.prod(1) * itemsize
-        first, which = _distinct(views)
-        self.context.allocator.claim(int(sizes[first].sum(dtype=np.float64)))  # before a sum can wrap around
-        starts = self.buffer.extend(int(sizes[first].sum())) + np.cumsum(sizes[first]) - sizes[first]
-        self.starts.frombytes(starts[which].tobytes())
-        chosen, starts = first[sizes[first] > 0], starts[sizes[first] > 0]
-        if len(chosen) < len(positions):
-            views, positions = Views(*(part[chosen] for part in views)), positions[chosen]
+    def address(self) -> int:
+        self.context.allocator.promised = 0
+        return self.buffer.array(BYTE).ctypes.data
 
-        def place(view: int) -> str:
-            return self.context.faults.place(int(positions[view]), self.name).split(", ", 1)[-1]
-
-        return lambda: Copy(views, itemsize, self.buffer.array(BYTE).ctypes.data + starts, place)
+    def place(self, tensor: int) -> str:
+        return self.context.faults.place(self.positions[self._arriving + tensor], self.name).split(", ", 1)[-1]
 
 
 class Values:
@@ -216,7 +207,9 @@ class Column:
         as_values = self._as_values and kinds != {SparseTensor}
         if as_values or not any(issubclass(kind, _TENSOR_TYPES) for kind in kinds):
             self.values.add(values, positions)
-        elif kinds == {StoredTensor} or (kinds == {np.ndarray} and all(v.dtype in DTYPE_NAMES for v in values)):
+        elif kinds == {LateTensor} or (
+            kinds <= {np.ndarray, TensorArray} and all(v.dtype in DTYPE_NAMES for v in values)
+        ):
             self.tensors.add(values, positions)
         else:
             self._add_mixed(values, positions)
@@ -235,10 +228,10 @@ class Column:
                 self.sparse = self.sparse or Sparse(self.name, self.context, part[0][0])
                 self.sparse.add(*part)
             else:
-                (self.tensors if kind in (np.ndarray, StoredTensor) else self.values).add(*part)
+                (self.tensors if kind in (np.ndarray, LateTensor) else self.values).add(*part)
 
 
-_TENSOR_TYPES = (np.ndarray, np.number, np.bool_, StoredTensor, SparseTensor)
+_TENSOR_TYPES = (np.ndarray, np.number, np.bool_, LateTensor, SparseTensor)
 _SUBCLASSED: dict[type, Callable[[Any], Any]] = {kind: kind for kind in (dict, list, tuple, int, float, bytes)}
 _SUBCLASSED[str] = str.__str__  # str() would give an enum member's name
 
@@ -265,8 +258,8 @@ def _is_time(value: Any) -> bool:
 def _simplify(value: Any) -> Any:
     if _is_time(value):
         raise TypeError(f"it holds {value.dtype}, which torch has no dtype for; convert it to numbers or strings")
-    if type(value) is StoredTensor:
-        return value.array()
+    if type(value) is LateTensor:
+        value = as_array(value)
     if isinstance(value, np.ndarray):
         return _plain_array(value)
     if isinstance(value, np.generic) and not isinstance(value.item(), np.generic):
@@ -277,15 +270,3 @@ def _simplify(value: Any) -> Any:
         if isinstance(value, kind):
             return convert(value)
     raise TypeError(f"it holds a {type(value).__name__}")
-
-
-def _distinct(views: Views) -> tuple[np.ndarray, np.ndarray]:
-    """The first of each set of views of the very same bytes, and for each view, its set."""
-    every = np.arange(len(views.records))
-    later_record, same_record = np.diff(views.records) > 0, np.diff(views.records) == 0
-    if (later_record | (same_record & (np.diff(views.offsets) > 0))).all():
-        return every, every
-    rows = np.column_stack(views)
-    _, first, which = np.unique(rows.view(f"V{rows.shape[1] * 8}").ravel(), return_index=True, return_inverse=True)
-    order = np.argsort(first)
-    return first[order], np.argsort(order)[which]

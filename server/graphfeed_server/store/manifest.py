@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .schema import Field, Group, Ref
+from ..rules.schema import Field, Group, Ref
 
 
 def tree_to_json(node: Group | Field, save: Callable[[np.ndarray], int]) -> dict[str, Any]:

@@ -18,14 +18,14 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from graphfeed_common.mapping import Mapping
 from graphfeed_protos.dtypes import DTYPE_NAMES, DTYPES
 from graphfeed_protos.errors import LoadError
-from graphfeed_protos.mapping import Mapping
 
 from .. import memory, pages
 from ..progress import Progress
+from ..rules.schema import Dataset, Ref
 from .manifest import tree_from_json, tree_to_json
-from .schema import Ref, Store
 
 FORMAT, VERSION = "graphfeed-pack", 1
 MANIFEST = "manifest.json"
@@ -66,7 +66,7 @@ def claim_folder(folder: Path) -> Iterator[None]:
                 folder.rmdir()  # only if a failure left it empty
 
 
-def write_pack(store: Store, folder: Path, options: list[str], progress: Progress) -> None:
+def write_pack(store: Dataset, folder: Path, options: list[str], progress: Progress) -> None:
     progress.enter("writing")
     generation = secrets.token_hex(6)
     arrays: list[dict[str, Any]] = []
@@ -105,7 +105,7 @@ def write_pack(store: Store, folder: Path, options: list[str], progress: Progres
 
 def read_pack(
     name: str, folder: Path, progress: Progress, *, mapped: bool, limit: int | None
-) -> tuple[Store, list[str]]:
+) -> tuple[Dataset, list[str]]:
     """The store, and the load options that it was packed with. With no `limit` every byte is checked, even mapped."""
     content = _read_manifest(folder / MANIFEST)
     if not mapped:
@@ -116,7 +116,7 @@ def read_pack(
     ]
     root, table = tree_from_json(content["root"], arrays), arrays[content["table"]]
     positions, source_samples = Ref(*content["positions"]), content["source_samples"]
-    store = Store(name, root, table, positions, source_samples, content["warnings"], content["drops"], mapped)
+    store = Dataset(name, root, table, positions, source_samples, content["warnings"], content["drops"], mapped)
     for field in store.fields:  # the kernel trusts these numbers with raw pointers
         starts, sizes = store.values(field.start), store.sizes(field)
         if (((starts < 0) | (starts + sizes > len(field.data))) & (sizes != 0)).any():
@@ -126,7 +126,7 @@ def read_pack(
     return store, content["options"]
 
 
-def _keep_first(store: Store, limit: int) -> None:
+def _keep_first(store: Dataset, limit: int) -> None:
     """As if the source had ended after `limit` samples, or after the first that was kept."""
     positions = store.values(store.positions)
     store.source_samples = max(limit, int(positions[0]) + 1)

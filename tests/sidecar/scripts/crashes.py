@@ -12,9 +12,9 @@ import torch
 import torch.distributed as dist
 
 from graphfeed import RemoteGraphDataset
-from graphfeed_protos import calls
-from graphfeed_protos.address import Address
-from graphfeed_protos.patience import Patience
+from graphfeed_common import ring_client
+from graphfeed_common.address import Address
+from graphfeed_common.deadline import Deadline
 from support.graphs import assert_right
 
 address, source, results = sys.argv[1:]
@@ -22,7 +22,7 @@ GAP, KILLS = 50, 20  # the gap is more batches than either transport has sent ah
 
 
 def kill_server():
-    status = Patience(120).retry(lambda: calls.status(Address(address), 30))
+    status = Deadline(120).retry(lambda: ring_client.status(Address(address), 30))
     assert {stream.transport for stream in status.streams} == {"shm", "grpc"}, status
     os.kill(status.pid, signal.SIGKILL)
 

@@ -1,0 +1,94 @@
+"""A dataset's stream under one rank and world size."""
+
+import warnings
+from collections.abc import Iterator
+from itertools import chain, islice
+from time import perf_counter
+from typing import Any
+
+import torch
+from torch.utils.data import get_worker_info
+
+from graphfeed_common.rank_settings import shared_settings
+from graphfeed_protos import graphfeed_pb2 as pb
+from graphfeed_protos.methods import LAYOUT_BYTES
+
+from .._distributed import peers, ranks
+from .._distributed.position import Position
+from .._transport.base import RawBatch
+from .._transport.link import Link
+from .delivery import Delivery
+
+_FEWEST_STEPS_WATCHED = 6  # in a shorter epoch, a rank that fetches ahead is at its middle before the others begin
+
+
+class Counters:
+    batches = 0
+    bytes = 0
+    wait_seconds = 0.0
+
+
+def warn(dataset: str, messages: Any) -> None:
+    for message in messages:
+        warnings.warn(f"graphfeed, dataset {dataset}: {message}", stacklevel=4)
+
+
+class Session:
+    def __init__(self, link: Link, request: pb.StreamRequest) -> None:
+        self.place = (request.rank, request.world_size)
+        self._link, self._request = link, request
+        self._settings = shared_settings(request)
+        self._header: pb.StreamHeader | None = None
+        self._delivery: Delivery | None = None
+        self._watch: peers.EpochWatch | None = None
+        self._is_announced = False
+        self._warned: set[str] = set()
+
+    @property
+    def steps_per_epoch(self) -> int:
+        self._header = self._header or self._link.call("Plan", self._request)
+        return self._header.steps_per_epoch
+
+    def begin(self, start: Position) -> int:
+        """Returns the steps in `start`'s leg of its epoch."""
+        description = self._link.describe()
+        messages = []
+        if self.place[1] > 1 and not get_worker_info():
+            if peers.have_store():
+                messages = peers.compare_with_peers(description, self._settings)
+                if self._settings["seed"] != "unused":  # epochs differ only in a random order
+                    self._watch = self._watch or peers.EpochWatch(description.dataset, self._settings)
+                    self._watch.begin(start.epoch)
+            elif job := ranks.job_name():
+                self._request.job = f"{job} {peers.ordinal('settings', description.dataset, self._settings)}"
+        steps = self._header.steps_per_epoch if self._header else 0
+        if start.earlier or not self._is_announced:
+            self._header = header = self._link.open(self._request, start)
+            self._is_announced, steps = True, header.steps_in_leg
+            messages += [*description.warnings, *header.warnings]
+        warn(description.dataset, [message for message in messages if message not in self._warned])
+        self._warned.update(messages)
+        return steps
+
+    def batches(self, start: Position, steps: int, device: torch.device, counters: Counters) -> Iterator[Any]:
+        assert self._header
+        if not self._delivery or self._delivery.device != device:
+            self._delivery = Delivery(self._header, device)
+        take, request = self._link.take, self._request
+
+        def fetch(position: Position, following: Position) -> RawBatch:
+            started = perf_counter()
+            raw = take(request, position, following)
+            counters.wait_seconds += perf_counter() - started
+            counters.bytes += raw.layout[LAYOUT_BYTES]
+            return raw
+
+        raws: Iterator[RawBatch] = map(fetch, start.onward(steps), start.after_each(steps))
+        if self._watch and steps - start.step >= _FEWEST_STEPS_WATCHED:
+            raws = chain(islice(raws, (steps - start.step) // 2), self._compare_epochs(self._watch, start.epoch), raws)
+        return self._delivery.batches(raws)
+
+    def _compare_epochs(self, watch: peers.EpochWatch, epoch: int) -> Iterator[RawBatch]:
+        """Yields nothing: chained between two batches, it runs once and adds no work to the others."""
+        warn(self._link.describe().dataset, watch.compare(epoch))
+        yield from ()

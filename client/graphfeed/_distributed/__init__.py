@@ -1,0 +1,1 @@
+"""Which samples are this rank's, how far it has got, and whether the ranks agree."""

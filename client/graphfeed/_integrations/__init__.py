@@ -1,0 +1,1 @@
+"""What it takes to be right inside other packages' loaders and trainers."""

@@ -1,0 +1,214 @@
+"""A server that its users share, and that leaves with the last of them. `launch` and `run` both use it.
+
+The same sources, file times and options give the same key, and so the same files in the private folder:
+
+    KEY.users   each user holds a shared lock; the server waits for the exclusive one, and then exits
+    KEY.server  the server holds its lock, and it names the server's pid; whoever gets the lock starts one
+    KEY.log     what the server prints
+"""
+
+import contextlib
+import fcntl
+import hashlib
+import importlib.util
+import os
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from graphfeed_protos import PROTOCOL_VERSION
+from graphfeed_protos.errors import LoadError, UnavailableError, UsageError
+
+from . import ring_client
+from .address import Address, private_folder
+from .deadline import Deadline
+from .load_request import LoadRequest, Source, is_python
+from .locks import is_current, relock, try_lock
+from .progress_display import ProgressDisplay
+
+INSIDE_SERVER_VARIABLE = "GRAPHFEED_INSIDE_SERVER"
+# A source that shards itself by these would give every rank one rank's share.
+_RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
+_KILLED = "The server was killed while it loaded. Is memory short?"
+_EXIT_SECONDS = 30
+_POLL_SECONDS = 0.02
+
+
+class Lease:
+    def __init__(
+        self, request: LoadRequest, timeout: float, address: Address | None = None, flags: Sequence[str] = ()
+    ) -> None:
+        """Returns once the server is ready. `timeout` bounds each stretch in which its load gets nowhere."""
+        if os.environ.get(INSIDE_SERVER_VARIABLE):
+            raise UsageError('A source may not call launch(). Put that call under `if __name__ == "__main__":`.')
+        self._stem = str(private_folder() / _key(request, [str(address), *flags]))
+        self.address = address or Address(f"{self._stem}.sock")
+        self._owner, self._log_start = os.getpid(), 0
+        self._reaper: threading.Thread | None = None
+        deadline = Deadline(timeout)
+        self.descriptor: int | None = deadline.retry(self._join)
+        try:
+            self._await_ready(deadline, [*flags, *request.arguments()])
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        """The last user waits for the server to be gone."""
+        descriptor, self.descriptor = self.descriptor, None
+        if descriptor is None:
+            return
+        with contextlib.closing(os.fdopen(descriptor)):
+            if os.getpid() != self._owner:  # a forked child shares the lock, and must not end it
+                return
+            deadline = Deadline(_EXIT_SECONDS)
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+            while deadline.remaining and is_current(descriptor, f"{self._stem}.users"):
+                if relock(descriptor, fcntl.LOCK_EX):
+                    if is_current(descriptor, f"{self._stem}.users") and not self._is_alive():
+                        remove_files(self._stem, with_sockets=True)
+                elif relock(descriptor, fcntl.LOCK_SH):
+                    fcntl.flock(descriptor, fcntl.LOCK_UN)
+                    return  # others still use it
+                fcntl.flock(descriptor, fcntl.LOCK_UN)
+                time.sleep(_POLL_SECONDS)
+            if self._reaper:
+                self._reaper.join(deadline.remaining)
+
+    def _join(self) -> int:
+        descriptor = try_lock(f"{self._stem}.users", fcntl.LOCK_SH)
+        if descriptor is None:
+            raise UnavailableError(f"An earlier server at {self.address} does not finish stopping. Kill it.")
+        return descriptor
+
+    def _start_if_absent(self, arguments: list[str]) -> bool:
+        lock = try_lock(f"{self._stem}.server", fcntl.LOCK_EX)
+        if lock is None:
+            return False
+        environment = {name: value for name, value in os.environ.items() if name not in _RANK_VARIABLES}
+        environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))  # for `module:NAME`
+        command = [
+            sys.executable,
+            "-m",
+            "graphfeed_server",
+            "serve",
+            f"--address={self.address}",
+            f"--lease={self._stem}",
+        ]
+        with os.fdopen(lock), open(f"{self._stem}.log", "ab") as log:
+            self._log_start = log.tell()  # others may still be reading why an earlier server ended
+            # Its own session, because the Ctrl-C or killpg that ends one user must not end it for the others.
+            server = subprocess.Popen(
+                [*command, *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=environment,
+                pass_fds=[lock],
+                start_new_session=True,
+            )
+        if "OMPI_COMM_WORLD_RANK" in os.environ:  # mpirun binds this rank to one core, and the server works for all
+            with contextlib.suppress(OSError):
+                os.sched_setaffinity(server.pid, os.sched_getaffinity(os.getppid()))
+        self._reaper = threading.Thread(target=server.wait, daemon=True, name="graphfeed-reaper")
+        self._reaper.start()
+        return True
+
+    def _await_ready(self, deadline: Deadline, arguments: list[str]) -> None:
+        started = has_answered = False
+        with contextlib.closing(ProgressDisplay()) as display:
+            while True:
+                # Not just once: whoever holds the lock may be a server that is stopping.
+                if not (started or has_answered):
+                    started = self._start_if_absent(arguments)
+                with contextlib.suppress(UnavailableError):
+                    status = ring_client.status(self.address, 1)
+                    # With --address, another server may be there. Ours then exits, and says so.
+                    if str(status.pid) == Path(f"{self._stem}.server").read_text():
+                        if status.state == "failed":
+                            raise LoadError(status.error)
+                        if status.state == "ready":
+                            break
+                        has_answered = True
+                        deadline.note_load(status.progress.work)
+                        if started:
+                            display.show(status.progress)
+                if (started or has_answered) and not self._is_alive():
+                    said = self._log()[-4000:].strip()
+                    raise LoadError(f"{said}\nThe server ended before it was ready." if said else _KILLED)
+                if not deadline.remaining:
+                    raise UnavailableError(f"The load got nowhere for {deadline.timeout:g} s. Raise the timeout.")
+                time.sleep(_POLL_SECONDS)
+        if started:
+            print(self._log(), end="", file=sys.stderr, flush=True)
+
+    def _is_alive(self) -> bool:
+        lock = try_lock(f"{self._stem}.server", fcntl.LOCK_SH)
+        if lock is not None:
+            os.close(lock)
+        return lock is None
+
+    def _log(self) -> str:
+        with contextlib.suppress(FileNotFoundError):
+            return Path(f"{self._stem}.log").read_bytes()[self._log_start :].decode(errors="replace")
+        return ""
+
+
+def sign(stem: str) -> None:
+    """For the server, and not for its starter, which may be killed at any moment."""
+    Path(f"{stem}.server").write_text(str(os.getpid()))
+
+
+def wait_for_last_user(stem: str) -> None:
+    """For the server. It keeps the lock until it exits, so that no one joins a server that is leaving."""
+    with contextlib.suppress(FileNotFoundError):
+        fcntl.flock(os.open(f"{stem}.users", os.O_RDONLY), fcntl.LOCK_EX)
+
+
+def remove_files(stem: str, *, with_sockets: bool = False) -> None:
+    """Only under the exclusive lock. `users` goes last, because a new one lets the next user in."""
+    address = Address(f"{stem}.sock")
+    sockets = [address.path, address.ring_path, address.lock_path] if with_sockets else []
+    for path in [*sockets, f"{stem}.log", f"{stem}.server", f"{stem}.users"]:
+        Path(path).unlink(missing_ok=True)
+
+
+def _key(request: LoadRequest, extras: list[str]) -> str:
+    code = [request.scope(spec)[1] for spec in request.preprocess]
+    code += [source.location for source in request.sources if is_python(source.location)]
+    sources = tuple(
+        source if is_python(source.location) else Source(source.name, os.path.abspath(source.location))
+        for source in request.sources
+    )
+    paths = [path for source in sources if not is_python(source.location) for path in source.files()]
+    paths += [_code_file(spec.rpartition(":")[0]) for spec in code]
+    options = request.arguments()[: -len(sources)]
+    facts = [PROTOCOL_VERSION, sources, options, extras, code and os.getcwd(), [*_stamps(paths)]]
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:20]
+
+
+def _code_file(place: str) -> Path:
+    if not place.lower().endswith(".py"):
+        with contextlib.suppress(ImportError, ValueError):
+            top, *rest = place.split(".")  # finding a submodule would import its package
+            spec = importlib.util.find_spec(top)
+            packages = spec.submodule_search_locations or () if spec else ()
+            # The server looks in the current folder first, whether or not we do.
+            for module in (Path(package, *rest) for package in [os.path.abspath(top), *packages]):
+                for file in (module / "__init__.py", module.with_suffix(".py")):
+                    if file.is_file():
+                        return file
+            if spec and spec.origin:
+                return Path(spec.origin)
+    return Path(place).absolute()
+
+
+def _stamps(paths: list[Path]) -> Iterator[tuple[str, int, int]]:
+    for path in paths:
+        with contextlib.suppress(OSError):  # the server will say what is wrong with it
+            inside = [found for pattern in ("*", "raw/*", "*/raw/*") for found in path.glob(pattern)]
+            for file in sorted(filter(Path.is_file, inside)) if path.is_dir() else [path]:
+                yield str(file), file.stat().st_mtime_ns, file.stat().st_size

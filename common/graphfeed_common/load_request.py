@@ -1,0 +1,97 @@
+"""What to load: the SOURCE arguments and the load options, as the command line and `launch` both take them."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from graphfeed_protos.errors import UsageError
+
+_NAME = r"[\w.-]+"
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    location: str
+
+    @classmethod
+    def parse(cls, argument: str) -> "Source":
+        named = re.fullmatch(f"({_NAME})=(.*)", argument, re.DOTALL)
+        if named and not os.path.exists(argument):
+            return cls.of(named[2], named[1])
+        return cls.of(argument)
+
+    @classmethod
+    def of(cls, location: str, name: str | None = None) -> "Source":
+        if not location:
+            raise UsageError("A SOURCE is empty. Name a file, a folder, a quoted glob or FILE.py:NAME.")
+        location = os.path.expanduser(location)
+        if name is None:
+            stem = Path(re.sub(r"\.gz$", "", os.path.abspath(location), flags=re.IGNORECASE)).stem
+            stem = location.rpartition(":")[2] if is_python(location) else stem
+            if not os.path.exists(location):
+                stem = re.sub(r"\[.*?\]|[*?]", "", stem).strip("_-.")
+            name = re.sub(r"[^\w.-]", "_", stem) or "data"
+        if not re.fullmatch(_NAME, name):
+            raise UsageError(f"{name!r} cannot name a dataset. Use letters, digits, '_', '-' and '.'.")
+        return cls(name, location)
+
+    def files(self) -> list[Path]:
+        """The one path, or the matches of a glob in natural order. None of them need exist."""
+        if os.path.lexists(self.location) or not re.search(r"[*?[]", self.location):
+            return [Path(self.location)]
+        return [Path(match) for match in sorted(glob.glob(self.location, recursive=True), key=_natural_order)]
+
+
+@dataclass(frozen=True)
+class LoadRequest:
+    sources: tuple[Source, ...]
+    preprocess: tuple[str, ...] = ()
+    drop: tuple[str, ...] = ()
+    rename: tuple[str, ...] = ()
+    rule: tuple[str, ...] = ()
+    skip_bad: bool = False
+    trust: bool = False
+    mmap: bool = False
+
+    def __post_init__(self) -> None:
+        names = [source.name for source in self.sources]
+        if not names:
+            raise UsageError("There is nothing to load. Name at least one SOURCE.")
+        for name in names:
+            if names.count(name) > 1:
+                raise UsageError(f"Two sources are both named {name}. Name them apart, as in train=a.pt val=b.pt.")
+
+    def arguments(self) -> list[str]:
+        """For `data-server serve`."""
+        lists = {"preprocess": self.preprocess, "drop": self.drop, "rename": self.rename, "rule": self.rule}
+        switches = {"skip-bad": self.skip_bad, "trust": self.trust, "mmap": self.mmap}
+        return [
+            *(f"--{flag}={value}" for flag, values in lists.items() for value in values),
+            *(f"--{flag}" for flag, on in switches.items() if on),
+            "--",
+            *(f"{source.name}={source.location}" for source in self.sources),
+        ]
+
+    def scope(self, option: str) -> tuple[str | None, str]:
+        """Splits off the `NAME/` that limits an option to one dataset."""
+        name, slash, rest = option.partition("/")
+        is_path = ":" in option and os.path.isfile(option.rpartition(":")[0])
+        if slash and not is_path and any(source.name == name for source in self.sources):
+            return name, rest
+        return None, option
+
+
+def split_lists(values: Iterable[str]) -> tuple[str, ...]:
+    return tuple(part.strip() for value in values for part in value.split(",") if part.strip())
+
+
+def is_python(location: str) -> bool:
+    return not os.path.exists(location) and bool(re.fullmatch(r"(.+\.[pP][yY]|[\w.]+):[^\W\d][\w.]*", location))
+
+
+def _natural_order(path: str) -> tuple[list[int | str], str]:
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", path))], path

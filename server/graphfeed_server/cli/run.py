@@ -1,0 +1,62 @@
+"""`run`: a lease on a server, for as long as a command runs."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from typing import Any
+
+from graphfeed_common.address import ADDRESS_VARIABLE, Address
+from graphfeed_common.lease import Lease
+from graphfeed_common.load_request import LoadRequest
+
+_PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+_FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
+_STALL_SECONDS = 3600
+
+
+def run_command(request: LoadRequest, address: Address | None, flags: list[str], command: list[str]) -> int:
+    """Returns what a shell would: the command's code, or 128 plus the signal that ended it."""
+    if not shutil.which(command[0]):  # before hours of loading
+        print(
+            f"{command[0]}: there is no such command, or it cannot be run. Check what follows --.",
+            file=sys.stderr,
+        )
+        return 127
+    with contextlib.closing(Lease(request, _STALL_SECONDS, address, flags)) as lease:
+        child: subprocess.Popen[bytes] | None = None
+        early: list[int] = []
+
+        def pass_on(number: int, _frame: Any) -> None:
+            if child is None:
+                early.append(number)
+            elif number not in _FROM_THE_KEYBOARD or not _is_in_the_foreground():
+                child.send_signal(number)
+
+        for number in _PASSED_ON:
+            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                signal.signal(number, pass_on)
+        assert lease.descriptor is not None
+        environment = os.environ | {ADDRESS_VARIABLE: str(lease.address)}
+        # The command inherits the lease, so it keeps its server even if this process is killed.
+        os.set_inheritable(lease.descriptor, True)
+        try:
+            child = subprocess.Popen(command, env=environment, close_fds=False)
+        except OSError as error:
+            print(f"{command[0]}: {error.strerror}. Check what follows --.", file=sys.stderr)
+            return 126
+        for waiting in early:
+            child.send_signal(waiting)
+        code = child.wait()
+    return code if code >= 0 else 128 - code
+
+
+def _is_in_the_foreground() -> bool:
+    """Then the terminal has sent its Ctrl-C to the command too, and a second would cut short its clean-up."""
+    try:
+        with open("/dev/tty", "rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False

@@ -1,0 +1,171 @@
+"""From a load request to stores: read, decide the rules, agree on them, and fingerprint."""
+
+import contextlib
+import errno
+import gc
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from graphfeed_common.load_request import LoadRequest, Source, is_python
+from graphfeed_protos.errors import LoadError, UsageError
+
+from . import memory
+from .options import Options, check_all_matched
+from .progress import Progress
+from .readers import formats
+from .readers.pt.unpickle import NeedsTrustError
+from .readers.python import reader, user_code
+from .readers.python.preprocess import preprocessed
+from .readers.samples import EnoughSamples
+from .rules.assembly import build_store
+from .rules.fingerprint import add_fingerprints
+from .rules.reserved import check_clashes
+from .rules.schema import Dataset, walk
+from .rules.siblings import agree
+from .store.buffer import Allocator
+from .store.builder import Builder
+from .store.columns import SHARE_FROM_IN_CODE, Context
+from .store.faults import Faults, PlacedError
+from .store.pack import is_pack, read_pack
+
+
+@dataclass
+class Loader:
+    request: LoadRequest
+    progress: Progress
+    limit: int | None = None  # samples to read from each source
+    spill_to: Path | None = None
+    maps_packs: bool = False
+
+    def load(self) -> list[Dataset]:
+        sources = self.request.sources
+        options = [Options.for_dataset(self.request, source.name) for source in sources]
+        for source in sources:  # before hours of reading the first
+            self._check_exists(source)
+        warnings: list[list[str]] = [[] for _ in sources]
+        loaded = [self._read(*each) for each in zip(sources, options, warnings)]
+        check_all_matched(options)
+        stores = []
+        for source, read, said in zip(sources, loaded, warnings):
+            with _naming(source.location):
+                stores.append(read if isinstance(read, Dataset) else build_store(source.name, read))
+            stores[-1].warnings += said
+        del loaded, read
+        agree(stores)
+        for source, store in zip(sources, stores):
+            check_clashes(store, source.location)
+            add_fingerprints(store, self.progress)
+        gc.collect()
+        memory.give_back()
+        return stores
+
+    def _check_exists(self, source: Source) -> None:
+        files = [] if is_python(source.location) else source.files()
+        if not (files or is_python(source.location)):
+            raise LoadError(f"{source.location}: no file matches.\nCheck the pattern.")
+        for path in files:
+            with _naming(str(path)):
+                path.stat()
+        if self.request.mmap and not any(is_pack(Path(each.location)) for each in self.request.sources):
+            raise UsageError(
+                f"{source.location}: --mmap needs a pack, which is a folder with a manifest.json.\n"
+                "Make one with `data-server pack SOURCE FOLDER`."
+            )
+
+    def _read(self, source: Source, options: Options, warnings: list[str]) -> Dataset | Builder:
+        files = [] if is_python(source.location) else source.files()
+        with _naming(source.location):
+            size = sum(map(formats.size_of, files))
+            self.progress.begin(source.name, size)
+            if len(files) == 1 and is_pack(files[0]):
+                return self._read_pack(source.name, files[0], options)
+        try:
+            return self._read_samples(source, files, options, warnings, trusted=False)
+        except NeedsTrustError:
+            if not self.request.trust:
+                raise
+        self.progress.begin(source.name, size)
+        return self._read_samples(source, files, options, warnings, trusted=True)
+
+    def _read_samples(
+        self, source: Source, files: list[Path], options: Options, warnings: list[str], *, trusted: bool
+    ) -> Builder:
+        context = Context(Faults(source.location, self.request.skip_bad), Allocator(self.spill_to), self.progress)
+        builder = Builder(context, options, self.limit, many_files=len(files) > 1)
+        builder.warnings = warnings
+        with _naming("--preprocess"):
+            functions = [user_code.find(spec) for spec in options.preprocess]
+        runs_code = bool(functions or trusted or not files)
+        if runs_code:
+            context.share_from = SHARE_FROM_IN_CODE
+
+        # Our readers make no cycles, and the collector would double their time.
+        with contextlib.suppress(EnoughSamples), contextlib.nullcontext() if runs_code else _collector_off():
+            if not files:
+                context.faults.begin_file(source.location, 0)
+                with _naming(source.location):
+                    reader.PythonReader(builder, functions).read_python(source.location)
+            for path in files:
+                context.faults.begin_file(str(path), builder.count)
+                with _naming(str(path)):
+                    found = formats.reader_for(path)
+                    if trusted and found is formats.read_pickles:
+                        reader.PythonReader(builder, functions).read_trusted(path, self.progress)
+                    else:
+                        found(path, preprocessed(builder, functions), self.progress)
+        return builder
+
+    def _read_pack(self, name: str, folder: Path, options: Options) -> Dataset:
+        mapped = self.request.mmap or self.maps_packs
+        store, packed_with = read_pack(name, folder, self.progress, mapped=mapped, limit=self.limit)
+        rules = [f"--rule {each.name}={each.full_rule}" for each in store.fields]
+        rules += [rule.removesuffix(":0") for rule in rules]
+        nodes = {node.name: node for node in walk(store.root)}
+        options.seen.update(dict.fromkeys(nodes))
+        for typed, plain in options.plain.items():
+            field = options.typed().get(typed)
+            if plain in packed_with or plain in rules:
+                options.matched.add(typed)
+            elif plain.startswith("--preprocess") or field in nodes:
+                raise LoadError(
+                    f"a pack's samples and rules are fixed, and this one was not made with {plain}.\n"
+                    "Pack the source again with that option, or put NAME/ in front to limit it to another dataset."
+                )
+        return store
+
+
+@contextlib.contextmanager
+def _collector_off() -> Iterator[None]:
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@contextlib.contextmanager
+def _naming(source: str) -> Iterator[None]:
+    """Makes whatever goes wrong one message that names the source."""
+    try:
+        yield
+    except PlacedError:
+        raise
+    except (memory.OutOfMemoryError, MemoryError) as error:
+        raise _too_large(source, f": {error}" if isinstance(error, LoadError) else "") from None
+    except LoadError as error:
+        raise type(error)(f"{source}: {error}") from None
+    except OSError as error:
+        if error.errno == errno.ENOMEM:
+            raise _too_large(source, "") from None
+        remedy = "Check the path." if isinstance(error, FileNotFoundError) else "Fix that, and start again."
+        raise PlacedError(f"{error.filename or source}: {error.strerror or error}.\n{remedy}") from None
+
+
+def _too_large(source: str, detail: str) -> LoadError:
+    return PlacedError(
+        f"{source}: the data does not fit in memory{detail}.\n"
+        "Make a pack with `data-server pack SOURCE FOLDER` and serve that with --mmap, or --drop fields."
+    )

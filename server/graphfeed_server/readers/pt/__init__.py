@@ -1,0 +1,1 @@
+"""Both formats of torch.save, and plain pickles, read without running their code."""

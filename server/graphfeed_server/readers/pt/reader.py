@@ -1,0 +1,130 @@
+"""Files made of pickles: both formats of torch.save, and plain pickles, one after another."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphfeed_protos.dtypes import DTYPES
+from graphfeed_protos.errors import LoadError
+
+from ...progress import Progress
+from ..layouts import add_container
+from ..samples import CHUNK_SAMPLES, EnoughSamples, Graph, Sink, damaged
+from .file_image import FileImage
+from .pickle_scan import PickleScanner
+from .stand_ins import LEGACY_MAGIC
+from .storages import Storages
+from .unpickle import unpickle, visit_storages
+from .zip_directory import PICKLE, Records, read_directory
+
+ZIP_MAGIC = b"PK\3\4"
+_CHUNK_BYTES = 4 << 20
+
+
+def is_torch_file(head: bytes) -> bool:
+    return head.startswith(ZIP_MAGIC) or LEGACY_MAGIC in head[:32]
+
+
+def read_pickles(path: Path, sink: Sink, progress: Progress) -> None:
+    with io.FileIO(path) as file:
+        image = FileImage(file, progress)
+        image.read_to(32)
+        head = image.view[:32].tobytes()
+        if not is_torch_file(head):
+            _read_plain(image, sink)
+            return
+        storages = Storages(image)
+        try:
+            (_read_zip if head.startswith(ZIP_MAGIC) else _read_legacy)(storages, sink)
+        except EnoughSamples:
+            storages.deliver(check_rest=False)
+            raise
+        storages.deliver(check_rest=True)
+
+
+def _read_zip(storages: Storages, sink: Sink) -> None:
+    storages.index(read_directory(storages.image))
+    scanner = PickleScanner(storages.image.bytes, storages.image)
+    scanner.scan(*storages.read_record(PICKLE))
+    _add_object(scanner, storages, sink)
+
+
+def _add_object(scanner: PickleScanner, storages: Storages, sink: Sink) -> None:
+    if scanner.is_long_list_of_containers:
+        unpickle(scanner, sink=sink, storages=storages)
+    else:
+        add_container(unpickle(scanner, storages=storages), sink)
+
+
+def _read_legacy(storages: Storages, sink: Sink) -> None:
+    """Five pickles (magic, version, machine, the object, its storages' keys), then each storage after its count."""
+    image = storages.image
+    scanner = PickleScanner(image.bytes, image)
+    sizes: dict[str, int] = {}
+
+    def note_storage(description: tuple[Any, ...]) -> tuple[Any, ...]:
+        _, dtype, key, _device, count, view = description
+        if view is not None:
+            raise LoadError("it was saved by a torch older than 0.4.\nLoad it with torch, and save it again.")
+        sizes[key] = count * DTYPES[dtype].itemsize
+        return description
+
+    end, starts = 0, []
+    parts: list[Any] = []
+    for part in range(5):
+        starts.append(end)
+        end = scanner.scan(end, image.size)
+        if part == 3:  # the object may need its tensors' values, so it is built once we know where they are
+            visit_storages(scanner, note_storage)
+        parts.append(None if part == 3 else unpickle(scanner, release=False))
+    try:
+        if not parts[2]["little_endian"]:
+            raise LoadError("it was saved on a big-endian machine.\nLoad it with torch here, and save it again.")
+        keys = np.array([int(key) for key in parts[4]], np.int64)
+        lengths = np.array([sizes[key] for key in parts[4]], np.int64)
+    except (TypeError, ValueError, KeyError, OverflowError, IndexError):
+        raise damaged("its list of storages is broken") from None
+    if (lengths < 0).any() or end + sum(lengths.tolist()) + 8 * len(lengths) != image.size:
+        raise damaged("its size is not that of its tensors")
+    positions = end + np.cumsum(lengths + 8) - lengths
+    storages.index(Records(keys, positions, lengths, None, zipped=False, end=image.size))
+    scanner.scan(starts[3], image.size)
+    _add_object(scanner, storages, sink)
+
+
+def _read_plain(image: FileImage, sink: Sink) -> None:
+    scanner = PickleScanner(image.bytes, image)
+    singles: list[Any] = []
+    end = flushed = 0
+    while end < image.size:
+        start, end = end, scanner.scan(end, image.size)
+        if scanner.is_long_list_of_containers:
+            sink.add(singles)
+            singles = []
+            unpickle(scanner, sink=sink)
+        elif start == 0 and end == image.size:
+            add_container(unpickle(scanner), sink)
+        else:
+            singles += samples_of_part(unpickle(scanner))
+        if len(singles) >= CHUNK_SAMPLES or end - flushed > _CHUNK_BYTES or end == image.size:
+            sink.add(singles)
+            singles, flushed = [], end
+
+
+def samples_of_part(part: Any) -> list[Any]:
+    """One of several pickles in a file is a chunk of samples, or one sample."""
+    if type(part) is list:
+        return [part] if part and all(type(item) in (int, float) for item in part) else part
+    if isinstance(part, dict) and not isinstance(part, Graph) and len(part) > 1:
+        values = list(part.values())
+        lists = all(type(value) is list and len(value) == len(values[0]) > 2 for value in values)
+        if all(isinstance(value, dict) for value in values) or (
+            lists and any(type(value[0]) in (list, str) for value in values)
+        ):
+            raise LoadError(
+                "it holds several pickles, and a dict among them could be one sample or a chunk of samples.\n"
+                "Pickle each chunk as a list of samples, or read the file in a FILE.py:NAME source."
+            )
+    return [part]

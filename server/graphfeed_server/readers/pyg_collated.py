@@ -1,0 +1,202 @@
+"""Takes apart the `(data, slices, ...)` that PyG's `InMemoryDataset` saves: all graphs joined into one."""
+
+from collections.abc import Iterable, Iterator
+from itertools import pairwise, repeat
+from typing import Any
+
+import numpy as np
+
+from graphfeed_protos.errors import LoadError
+
+from ..limits import MAX_NESTING
+from .rows import PYTHON_REMEDY, is_array
+from .samples import Graph, HeteroGraph, as_array
+
+_NODE_COUNTS = "_num_nodes"
+_OWN_ATTRIBUTES = "_global_store"  # where `HeteroData.to_dict` puts what belongs to no type
+_REMEDY = f"Save a plain list of the graphs with torch.save(list(dataset), ...), {PYTHON_REMEDY}"
+
+
+def is_collated(container: Any) -> bool:
+    if type(container) not in (tuple, list) or not 2 <= len(container) <= 4:
+        return False
+    data, slices, *extras = container
+    if not isinstance(data, dict) or any(isinstance(part, Graph) for part in (slices, *extras)):
+        return False
+    if any(isinstance(extra, type) for extra in extras):
+        return slices is None or isinstance(slices, dict)
+    if slices is None:
+        return isinstance(data, Graph) and type(container) is tuple
+    if not isinstance(slices, dict):
+        return False
+    if isinstance(data, Graph):
+        return not slices or bool(slices.keys() & data.keys())
+    # Two plain dicts could also be two samples, but those would not differ in their dimensions.
+    edges, bounds = data.get("edge_index"), slices.get("edge_index")
+    return [len(part.shape) for part in (edges, bounds) if part is not None and is_array(part)] == [2, 1]
+
+
+def separate(container: Any) -> Iterator[Graph]:
+    data, slices, *extras = container
+    kinds = [part for part in (*extras, type(data)) if isinstance(part, type) and issubclass(part, Graph)]
+    kind = kinds[0] if kinds else Graph
+    if not isinstance(data, Graph):
+        data = _from_dict(data, kind)
+    if slices is None:
+        return iter([_only_graph(data)])
+    return _Separator().graphs(data, slices)
+
+
+def _from_dict(data: dict[Any, Any], kind: type[Graph]) -> Graph:
+    if not issubclass(kind, HeteroGraph):
+        return kind(data)
+    for key, store in data.items():
+        if not isinstance(store, dict):
+            raise LoadError(f"field {key}: a HeteroData's type holds no attributes.\n{_REMEDY}")
+    stores = {key: Graph(store) for key, store in data.items() if key != _OWN_ATTRIBUTES}
+    return kind({**data.get(_OWN_ATTRIBUTES, {}), **stores})
+
+
+def _only_graph(data: Graph) -> Graph:
+    graph = _like(data, data.items())
+    for key, store in _stores(data).items():
+        graph[key] = _like(store, store.items())
+    for store in (graph, *_stores(graph).values()):
+        counts = _node_counts(store.pop(_NODE_COUNTS, None), _NODE_COUNTS)
+        if counts and len(counts) > 1:
+            raise LoadError(f"it has node counts for {len(counts)} graphs, but no slices.\n{_REMEDY}")
+        if counts:
+            store["num_nodes"] = counts[0]
+    return graph
+
+
+def _stores(data: Graph) -> dict[Any, Graph]:
+    if not isinstance(data, HeteroGraph):
+        return {}
+    return {key: store for key, store in data.items() if isinstance(store, Graph)}
+
+
+def _like(model: Graph, items: Iterable[tuple[Any, Any]]) -> Graph:
+    graph = type(model)(items)
+    if model.own_rules is not graph.own_rules:
+        graph.own_rules = model.own_rules
+    return graph
+
+
+def _node_counts(counts: Any, field: str) -> list[int] | None:
+    counts = as_array(counts)
+    if isinstance(counts, np.ndarray):
+        counts = counts.tolist()
+    if counts is None or (isinstance(counts, list) and all(count is None for count in counts)):
+        return None
+    if isinstance(counts, list):
+        counts = [as_array(count) for count in counts]
+        counts = [c.item() if isinstance(c, (np.ndarray, np.generic)) and c.size == 1 else c for c in counts]
+        if all(type(count) is int for count in counts):
+            return counts
+    raise LoadError(f"field {field}: the node counts are not a list of integers.\n{_REMEDY}")
+
+
+class _Separator:
+    """Checks every field's slices first, and gives an iterator over each field's parts."""
+
+    def __init__(self) -> None:
+        self._count: int | None = None
+        self._counted_field = ""
+
+    def graphs(self, data: Graph, slices: dict[Any, Any]) -> Iterator[Graph]:
+        graphs = self._store(data, slices, "", "hetero" if isinstance(data, HeteroGraph) else "plain")
+        if self._count is None:
+            raise LoadError(f"its slices name none of the attributes of its data.\n{_REMEDY}")
+        return graphs
+
+    def _store(self, store: Graph, slices: Any, prefix: str, role: str) -> Iterator[Graph]:
+        if not isinstance(slices, dict):
+            raise _mismatch(prefix.rstrip("."))
+        types = _stores(store) if not prefix else {}
+        parts: dict[Any, Iterable[Any]] = {}
+        for key, value in store.items():
+            field = prefix + ("__".join(map(str, key)) if isinstance(key, tuple) else str(key))
+            if key in types:
+                type_role = "edges" if isinstance(key, tuple) else "hetero"
+                parts[key] = self._store(value, slices.get(key, {}), field + ".", type_role)
+            elif key == _NODE_COUNTS:
+                if counts := _node_counts(value, field):
+                    self._agree(len(counts), field)
+                    parts["num_nodes"] = counts
+            elif key in slices and value is not None:  # as in PyG, what has no slices is in no graph
+                parts.setdefault(key, self._attribute(str(key), value, slices[key], field, role, 0))
+        rows = zip(*parts.values()) if parts else repeat(())
+        return (_like(store, zip(parts, row)) for row in rows)
+
+    def _attribute(self, key: str, value: Any, slices: Any, field: str, role: str, depth: int) -> Iterable[Any]:
+        if depth > MAX_NESTING:
+            raise LoadError(f"field {key}: it is nested more than {MAX_NESTING} deep.\nFlatten it.")
+        if is_array(value):
+            return _cut(as_array(value), self._bounds(slices, field), _is_joined_last(key, role), field)
+        if isinstance(value, dict):
+            if not isinstance(slices, dict) or not value.keys() <= slices.keys():
+                raise _mismatch(field)
+            parts = [
+                self._attribute(str(name), inner, slices[name], f"{field}.{name}", role, depth + 1)
+                for name, inner in value.items()
+            ]
+            return (dict(zip(value, row)) for row in (zip(*parts) if parts else repeat(())))
+        if type(value) not in (list, tuple):
+            raise LoadError(f"field {field}: a joined {type(value).__name__} cannot be taken apart.\n{_REMEDY}")
+        if type(slices) is list and slices and type(slices[0]) is not int:  # each graph has a list of tensors
+            if len(slices) != len(value):
+                raise _mismatch(field)
+            parts = [
+                self._attribute(key, inner, bounds, f"{field}.{position}", role, depth + 1)
+                for position, (inner, bounds) in enumerate(zip(value, slices))
+            ]
+            return map(list, zip(*parts))
+        if self._bounds(slices, field) != list(range(len(value) + 1)):
+            raise _mismatch(field)
+        return value
+
+    def _bounds(self, slices: Any, field: str) -> list[int]:
+        bounds = as_array(slices).tolist() if is_array(slices) and len(slices.shape) == 1 else slices
+        if type(bounds) is not list or not bounds or any(type(bound) is not int for bound in bounds):
+            raise _mismatch(field)
+        if bounds[0] != 0 or bounds != sorted(bounds):
+            raise LoadError(f"field {field}: its slices do not rise from 0.\nProcess the dataset again.")
+        self._agree(len(bounds) - 1, field)
+        return bounds
+
+    def _agree(self, count: int, field: str) -> None:
+        if self._count is None:
+            self._count, self._counted_field = count, field
+        elif count != self._count:
+            raise LoadError(
+                f"field {field}: it is cut into {count} graphs, but {self._counted_field} into {self._count}."
+                "\nProcess the dataset again. PyG writes this for TU files whose last graphs have no edges: "
+                "serve their folder instead."
+            )
+
+
+def _is_joined_last(key: str, role: str) -> bool:
+    """PyG's default `__cat_dim__`: in a `HeteroData`, only edge types have index attributes."""
+    return role != "hetero" and ("index" in key or (key == "face" and role == "plain"))
+
+
+def _cut(array: np.ndarray, bounds: list[int], last: bool, field: str) -> Iterator[np.ndarray]:
+    total = bounds[-1]
+    if array.ndim and array.shape[-1 if last else 0] == total:
+        if last:
+            return (array[..., start:end] for start, end in pairwise(bounds))
+        return (array[start:end] for start, end in pairwise(bounds))
+    if total in array.shape:
+        raise LoadError(
+            f"field {field}: its shape {list(array.shape)} was joined along dimension "
+            f"{array.shape.index(total)}, not PyG's usual one, so it comes from a Data subclass with its own "
+            f"__cat_dim__.\n{_REMEDY}"
+        )
+    raise LoadError(
+        f"field {field}: its slices end at {total}, but its shape is {list(array.shape)}.\nProcess the dataset again."
+    )
+
+
+def _mismatch(field: str) -> LoadError:
+    return LoadError(f"field {field}: its slices do not match its values.\n{_REMEDY}")

@@ -1,0 +1,207 @@
+"""Live Python objects as samples, and samples as the objects that a user's function expects.
+
+torch and PyG are looked up in sys.modules: an object can be theirs only if someone has imported them.
+"""
+
+import copy
+import dataclasses
+import sys
+from collections import OrderedDict, UserDict
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ...limits import MAX_NESTING
+from ..samples import (
+    CHUNK_SAMPLES,
+    BadSample,
+    Graph,
+    HeteroGraph,
+    LateTensor,
+    OrderedFields,
+    Sink,
+    SparseTensor,
+    TensorArray,
+    as_array,
+)
+from .subclasses import counts_own_nodes, own_rules
+
+_PLAIN = frozenset([int, float, bool, str, bytes, type(None)])
+_CHUNK_BYTES = 2 << 20
+_LARGE_BYTES = 128 << 10
+
+
+class Snapshots:
+    """Gathers live samples into chunks for a sink.
+
+    A source may overwrite a tensor as soon as it has yielded it. So a small one is copied, and a large one
+    sends the chunk on at once.
+    """
+
+    def __init__(self, sink: Sink) -> None:
+        self._sink = sink
+        self._chunk: list[Any] = []
+        self._bytes = 0
+
+    def add(self, live: Any) -> None:
+        try:
+            self._chunk.append(self.convert(live))
+        except (TypeError, ValueError, RuntimeError) as error:
+            self._chunk.append(BadSample(f"{error}.\nConvert it in the source, or with --preprocess."))
+        if self._bytes >= _CHUNK_BYTES or len(self._chunk) >= CHUNK_SAMPLES:
+            self.flush()
+
+    def flush(self) -> None:
+        chunk, self._chunk, self._bytes = self._chunk, [], 0
+        self._sink.add(chunk)
+
+    def convert(self, value: Any, depth: int = 0) -> Any:
+        """Objects of unknown types pass, so that --drop can still remove them."""
+        kind = type(value)
+        if kind in _PLAIN or kind in (BadSample, SparseTensor, LateTensor):
+            return value
+        if depth > MAX_NESTING:
+            raise ValueError(f"it is nested more than {MAX_NESTING} deep")
+        if isinstance(value, np.ndarray):
+            return self._hold(value)
+        if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+            return self._convert_tensor(value)
+        if (pyg := sys.modules.get("torch_geometric.data")) and isinstance(value, pyg.Data | pyg.HeteroData):
+            return self._convert_pyg(value, depth)
+        if isinstance(value, list | tuple):
+            self._bytes += 8 * len(value)
+            flat = _PLAIN.issuperset(map(type, value))
+            items = list(value) if flat else [self.convert(item, depth + 1) for item in value]
+            if hasattr(value, "_fields"):
+                return tuple.__new__(kind, items)
+            return items if isinstance(value, list) else tuple(items)
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        if isinstance(value, Mapping):
+            mapping = {key: self.convert(item, depth + 1) for key, item in value.items()}
+            if isinstance(value, OrderedDict | OrderedFields):
+                return OrderedFields(mapping)
+            return kind(mapping) if issubclass(kind, Graph) else mapping
+        return value
+
+    def _hold(self, array: np.ndarray) -> np.ndarray:
+        if array.nbytes >= _LARGE_BYTES:
+            self._bytes += _CHUNK_BYTES
+            return array
+        self._bytes += array.nbytes
+        return array.copy()
+
+    def _convert_tensor(self, tensor: Any) -> Any:
+        from graphfeed_common.tensors import to_array
+
+        layout = str(tensor.layout).removeprefix("torch.").removeprefix("sparse_")
+        if layout == "strided":
+            return self._hold(to_array(tensor)).view(TensorArray)
+        if layout == "coo":
+            parts = [tensor._indices(), tensor._values()]
+        elif layout == "csr":
+            parts = [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
+        elif layout == "csc":
+            parts = [tensor.ccol_indices(), tensor.row_indices(), tensor.values()]
+        else:
+            raise TypeError(f"tensors of layout {tensor.layout} are not supported")
+        *indices, values = (self._hold(to_array(part)) for part in parts)
+        if layout == "coo":
+            return SparseTensor(layout, indices[0], values, tuple(tensor.shape))
+        return SparseTensor.from_compressed(layout, indices[0], indices[1], values, tuple(tensor.shape))
+
+    def _convert_pyg(self, data: Any, depth: int) -> Graph:
+        def convert_store(store: Any, kind: type[Graph]) -> Graph:
+            graph = kind({key: self.convert(value, depth + 1) for key, value in store.items() if value is not None})
+            graph.own_rules = own_rules(data, store)
+            return graph
+
+        if not hasattr(data, "_global_store"):
+            graph = convert_store(data._store, Graph)
+            if counts_own_nodes(data):
+                graph["num_nodes"] = int(data.num_nodes)
+        else:
+            graph = convert_store(data._global_store, HeteroGraph)
+            stores = [*data.node_items(), *data.edge_items()]
+            graph.update({key: convert_store(store, Graph) for key, store in stores if len(store)})
+        if graph.own_rules is not None:
+            graph.original = data
+        return graph
+
+
+def private_copy(value: Any, depth: int = 0) -> Any:
+    """A live sample that is free to change. `deepcopy` would copy the whole storage behind each view."""
+    if type(value) in _PLAIN or type(value) is BadSample or depth > MAX_NESTING:
+        return value
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        return value.detach().clone()
+    if isinstance(value, list | tuple):
+        flat = _PLAIN.issuperset(map(type, value))
+        items = list(value) if flat else [private_copy(item, depth + 1) for item in value]
+        if isinstance(value, tuple) and hasattr(value, "_fields"):
+            return tuple.__new__(type(value), items)
+        return type(value)(items) if type(value) in (list, tuple) else value
+    if (pyg := sys.modules.get("torch_geometric.data")) and isinstance(value, pyg.Data | pyg.HeteroData):
+        value = copy.copy(value)
+        mappings = value.stores
+    elif isinstance(value, dict | UserDict):
+        mappings = [value := copy.copy(value)]
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = copy.copy(value)
+        for field in dataclasses.fields(value):
+            object.__setattr__(value, field.name, private_copy(getattr(value, field.name), depth + 1))
+        return value
+    else:
+        return value
+    for mapping in mappings:
+        for key, item in list(mapping.items()):
+            mapping[key] = private_copy(item, depth + 1)
+    return value
+
+
+def revive(value: Any, depth: int = 0) -> Any:
+    """A reader's sample as its own library would have loaded it. Arrays are copies, free to change."""
+    if type(value) in _PLAIN:
+        return value
+    if depth > MAX_NESTING:
+        raise ValueError(f"it is nested more than {MAX_NESTING} deep")
+    if isinstance(value, Graph) and value.original is not None:
+        return copy.deepcopy(value.original)
+    if isinstance(value, np.ndarray | LateTensor):
+        array = np.array(as_array(value))
+        return _torch_tensor(array) if type(value) in (TensorArray, LateTensor) else array
+    if isinstance(value, SparseTensor):
+        parts = [_torch_tensor(np.array(as_array(part))) for part in (value.indices, value.values)]
+        sparse = sys.modules["torch"].sparse_coo_tensor(*parts, value.shape, check_invariants=True)
+        return sparse if value.layout == "coo" else getattr(sparse, f"to_sparse_{value.layout}")()
+    if isinstance(value, dict):
+        mapping = {key: revive(item, depth + 1) for key, item in value.items()}
+        if isinstance(value, OrderedFields):
+            return OrderedDict(mapping)
+        return _revive_graph(value, mapping) if isinstance(value, Graph) else mapping
+    if type(value) in (list, tuple):
+        return type(value)(revive(item, depth + 1) for item in value)
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return tuple.__new__(type(value), [revive(item, depth + 1) for item in value])
+    return value
+
+
+def _torch_tensor(array: np.ndarray) -> Any:
+    from graphfeed_common.tensors import to_tensor
+
+    return to_tensor(array)
+
+
+def _revive_graph(graph: Graph, attributes: dict[Any, Any]) -> Any:
+    try:
+        from torch_geometric.data import Data, HeteroData
+    except ImportError:
+        return type(graph)(attributes)
+    build: Callable[[Any], Any] = Data.from_dict
+    if isinstance(graph, HeteroGraph):
+        build = HeteroData
+        attributes = {key: item.to_dict() if isinstance(item, Data) else item for key, item in attributes.items()}
+    return build(attributes)

@@ -1,0 +1,52 @@
+"""Turns columns, whose first dimension counts the samples, into those samples."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from graphfeed_protos.dtypes import DTYPE_NAMES
+
+from ..memory import require
+from .samples import CHUNK_SAMPLES, LateTensor, as_array, damaged
+
+PYTHON_REMEDY = "or build the samples in a Python function and serve it as FILE.py:NAME."
+
+
+def is_array(value: Any) -> bool:
+    return isinstance(value, (np.ndarray, LateTensor))
+
+
+def length_of(value: Any) -> int | None:
+    """None for what has no rows."""
+    if is_array(value):
+        return value.shape[0] if value.shape else None
+    return len(value) if isinstance(value, (list, tuple)) else None
+
+
+def python_values(array: np.ndarray) -> Any:
+    try:
+        return array.tolist()
+    except SystemError:  # how numpy reports a character beyond Unicode
+        raise damaged("an array of strings is not text") from None
+
+
+def rows_of(column: Any) -> Iterable[Any]:
+    column = as_array(column)
+    if not isinstance(column, np.ndarray):
+        return column
+    if len(column) > CHUNK_SAMPLES:
+        require(8 * len(column))  # an array with no elements can claim any number of rows
+    if column.dtype.names and column.dtype not in DTYPE_NAMES:
+        return dict_rows({name: column[name] for name in column.dtype.names})
+    if column.dtype.kind in "OSUT":
+        starts = range(0, len(column), CHUNK_SAMPLES)
+        return (row for start in starts for row in python_values(column[start : start + CHUNK_SAMPLES]))
+    if not column.dtype.isnative:
+        require(column.nbytes)
+        column = column.astype(column.dtype.newbyteorder("="))
+    return (column[row, ...] for row in range(len(column)))  # the dots keep a scalar an array
+
+
+def dict_rows(columns: dict[Any, Any]) -> Iterator[dict[Any, Any]]:
+    return (dict(zip(columns, row)) for row in zip(*map(rows_of, columns.values())))

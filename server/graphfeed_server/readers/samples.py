@@ -1,0 +1,128 @@
+"""What every reader hands on, and to whom.
+
+A sample is a tree of dicts, tuples, lists, `Graph`s and `HeteroGraph`s. Its leaves are numpy arrays, plain Python
+values, and the three kinds of tensor below. So no reader needs torch.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from graphfeed_protos.errors import LoadError
+
+CHUNK_SAMPLES = 1000
+FEW_PARTS = 8  # a sequence this short may be (X, y, ...) or [train, val], and a longer one of like parts is samples
+
+
+class Sink(Protocol):
+    """A reader is a function `read(path, sink, progress)`."""
+
+    many_files: bool  # the source is a glob, where a file may well be one sample
+
+    def add(self, samples: list[Any]) -> None:
+        """Takes the next samples, and keeps no reference to their arrays. May raise EnoughSamples."""
+
+    def warn(self, message: str) -> None:
+        """For `inspect` and the trainer. The same message is given once."""
+
+
+class EnoughSamples(Exception):
+    """The sink has reached its limit. Readers let it pass."""
+
+
+@dataclass(frozen=True)
+class BadSample:
+    """Stands in for a sample that could not be read: an error, or with --skip-bad, a counted drop."""
+
+    problem: str
+    field: str = ""
+
+
+class OrderedFields(dict[Any, Any]):
+    """An `OrderedDict`, which is slower to make."""
+
+    __slots__ = ()
+
+
+class Graph(dict[Any, Any]):
+    """The attributes of a PyG `Data`, or of one node or edge type of a `HeteroData`."""
+
+    own_rules: dict[str, tuple[str, ...]] | None = None
+    original: Any = None  # a subclass's object, which --preprocess must get in place of a plain Data
+
+
+class HeteroGraph(Graph):
+    """A `HeteroData`: its own attributes, and a `Graph` under each node type (str) and edge type (tuple)."""
+
+
+class TensorArray(np.ndarray):
+    """An array that was a torch tensor. Any other array was saved by numpy."""
+
+
+@dataclass(frozen=True)
+class SparseTensor:
+    """Any sparse layout, held as coordinates."""
+
+    layout: str  # "coo", "csr" or "csc"
+    indices: np.ndarray  # int64 [sparse dimensions, entries]
+    values: np.ndarray
+    shape: tuple[int, ...]
+
+    @classmethod
+    def from_compressed(
+        cls, layout: str, pointers: np.ndarray, plain: np.ndarray, values: np.ndarray, shape: tuple[int, ...]
+    ) -> "SparseTensor":
+        """Raises ValueError if the parts do not fit together."""
+        counts = np.diff(pointers)
+        if pointers.ndim != 1 or (counts < 0).any() or counts.sum() != len(plain):
+            raise ValueError("a compressed sparse tensor is batched, or its pointers do not match its entries")
+        compressed = np.repeat(np.arange(len(counts)), counts)
+        indices = np.stack([compressed, plain] if layout == "csr" else [plain, compressed])
+        return cls(layout, indices.astype(np.int64), values, shape)
+
+
+class LateTensor(NamedTuple):
+    """A tensor whose bytes lie further on in a file that is read only once. Most formats have none."""
+
+    source: "LateSource"
+    dtype: str
+    shape: tuple[int, ...]
+    where: Any  # only the source knows what this means
+
+
+class LateSource(Protocol):
+    def array(self, tensor: LateTensor) -> TensorArray:
+        """The bytes now, which may bring all the file's tensors into memory."""
+
+    def promise(self, tensors: Sequence[LateTensor], room: "Room") -> None:
+        """The bytes will be in `room` when the reader returns. All of one room's have one dtype and rank."""
+
+
+class Room(Protocol):
+    """Where the sink wants the bytes of late tensors."""
+
+    def reserve(self, shapes: np.ndarray, distinct: np.ndarray, same_as: np.ndarray) -> np.ndarray:
+        """For all that were promised. Tensor i has the bytes of `distinct[same_as[i]]`. Returns where those start."""
+
+    def address(self) -> int:
+        """Of start 0. It holds once every room has been reserved."""
+
+    def place(self, tensor: int) -> str:
+        """The sample and field of one of those tensors, for a message."""
+
+
+def add_all(sink: Sink, samples: Iterable[Any]) -> None:
+    remaining = iter(samples)
+    while chunk := list(islice(remaining, CHUNK_SAMPLES)):
+        sink.add(chunk)
+
+
+def as_array(value: Any) -> Any:
+    return value.source.array(value) if type(value) is LateTensor else value
+
+
+def damaged(problem: str) -> LoadError:
+    return LoadError(f"the file is damaged or cut off: {problem}.\nCopy or save it again.")
