@@ -1,0 +1,34 @@
+"""What PyG's own `Data` and `HeteroData` do with an attribute, by its name alone. The tests compare this with PyG."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+# A `Data`; or in a `HeteroData`, an edge type, or else a node type or the graph's own attributes.
+Place = Literal["data", "edges", "nodes"]
+
+NODE_COUNT = "num_nodes"
+EDGE_INDEX = "edge_index"
+_NODE_DATA = frozenset(["x", "feat", "pos", "batch", "node_type", "n_id", "tf"])
+
+
+def is_index(key: Any, place: Place) -> bool:
+    """Then it is joined along its last dimension."""
+    return place != "nodes" and ("index" in str(key) or (key == "face" and place == "data"))
+
+
+def offset_by(key: Any, place: Place, *, is_tensor: bool) -> Literal["nodes", "largest", ""]:
+    """What each graph adds to the values of those after it: its nodes, or its largest value plus 1."""
+    if is_tensor and "batch" in str(key):
+        return "largest"
+    return "nodes" if is_index(key, place) else ""
+
+
+def is_diagonal(key: Any) -> bool:
+    """Of a sparse tensor."""
+    return "adj" in str(key) or EDGE_INDEX in str(key)
+
+
+def node_data_among(keys: Iterable[Any]) -> list[str]:
+    """The tensors whose rows PyG takes for the nodes, best first, where there is no `num_nodes`."""
+    names = [key for key in keys if isinstance(key, str)]
+    return [key for key in names if key in _NODE_DATA] + [key for key in names if "node" in key]
