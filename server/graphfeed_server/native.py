@@ -12,15 +12,15 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
+from .compile_cache import cache_on_first_use
+
 _BYTE_POINTER = ir.IntType(8).as_pointer()
 
 
 def compiled(function: Callable[..., Any]) -> Any:
-    options = {"nogil": True, "error_model": "numpy"}
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # no folder to cache in, as in a read-only container
-        return numba.njit(**options)(function)
+    dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
+    cache_on_first_use(dispatcher)
+    return dispatcher
 
 
 def address_of(array: np.ndarray) -> int:
