@@ -13,11 +13,8 @@ from graphfeed_protos.errors import LoadError, UsageError
 from . import memory
 from .options import Options, check_all_matched
 from .progress import Progress
-from .readers import formats
-from .readers.pt.unpickle import NeedsTrustError
-from .readers.python import reader, user_code
-from .readers.python.preprocess import preprocessed
 from .readers.samples import EnoughSamples
+from .readers.source import SourceReader, StartOver, size_of
 from .rules.assembly import build_store
 from .rules.fingerprint import add_fingerprints
 from .rules.reserved import check_clashes
@@ -76,44 +73,35 @@ class Loader:
     def _read(self, source: Source, options: Options, warnings: list[str]) -> Dataset | Builder:
         files = [] if is_python(source.location) else source.files()
         with _naming(source.location):
-            size = sum(map(formats.size_of, files))
+            size = sum(map(size_of, files))
             self.progress.begin(source.name, size)
             if len(files) == 1 and is_pack(files[0]):
                 return self._read_pack(source.name, files[0], options)
-        try:
-            return self._read_samples(source, files, options, warnings, trusted=False)
-        except NeedsTrustError:
-            if not self.request.trust:
-                raise
-        self.progress.begin(source.name, size)
-        return self._read_samples(source, files, options, warnings, trusted=True)
+        with _naming("--preprocess"):
+            reader = SourceReader(options, trust=self.request.trust)
+        while True:
+            with contextlib.suppress(StartOver):
+                return self._read_samples(source, files, options, warnings, reader)
+            warnings.clear()
+            self.progress.begin(source.name, size)
 
     def _read_samples(
-        self, source: Source, files: list[Path], options: Options, warnings: list[str], *, trusted: bool
+        self, source: Source, files: list[Path], options: Options, warnings: list[str], reader: SourceReader
     ) -> Builder:
         context = Context(Faults(source.location, self.request.skip_bad), Allocator(self.spill_to), self.progress)
         builder = Builder(context, options, self.limit, many_files=len(files) > 1)
         builder.warnings = warnings
-        with _naming("--preprocess"):
-            functions = [user_code.find(spec) for spec in options.preprocess]
-        runs_code = bool(functions or trusted or not files)
+        runs_code = reader.runs_code or not files
         if runs_code:
             context.share_from = SHARE_FROM_IN_CODE
 
         # Our readers make no cycles, and the collector would double their time.
         with contextlib.suppress(EnoughSamples), contextlib.nullcontext() if runs_code else _collector_off():
-            if not files:
-                context.faults.begin_file(source.location, 0)
-                with _naming(source.location):
-                    reader.PythonReader(builder, functions).read_python(source.location)
-            for path in files:
-                context.faults.begin_file(str(path), builder.count)
-                with _naming(str(path)):
-                    found = formats.reader_for(path)
-                    if trusted and found is formats.read_pickles:
-                        reader.PythonReader(builder, functions).read_trusted(path, self.progress)
-                    else:
-                        found(path, preprocessed(builder, functions), self.progress)
+            locations: list[Path | str] = [*files] or [source.location]
+            for location in locations:
+                context.faults.begin_file(str(location), builder.count)
+                with _naming(str(location)):
+                    reader.read(location, builder, self.progress)
         return builder
 
     def _read_pack(self, name: str, folder: Path, options: Options) -> Dataset:

@@ -7,9 +7,15 @@ from graphfeed_server.readers.samples import Graph
 
 
 class Collector:
+    many_files = False
+
     def __init__(self):
         self.samples = []
         self.chunk_lengths = []
+        self.warnings = []
+
+    def warn(self, message):
+        self.warnings.append(message)
 
     def add(self, samples):
         self.samples += samples

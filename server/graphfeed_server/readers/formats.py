@@ -1,62 +1,87 @@
-"""Picks the reader for a path."""
+"""The table of formats. To add one, write a module with a `read(path, sink, progress)`, and give it a row."""
 
 import stat
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from graphfeed_protos.errors import LoadError
 
 from ..progress import Progress
-from .json_file import read_json
+from .folder_advice import sources_in
+from .json_file import is_json, read_json
 from .numpy_files import read_npy, read_npz
-from .pt.reader import is_torch_file, read_pickles
+from .pt.reader import is_pickle, read_pickles
+from .python.reader import read_trusted_pickles
 from .samples import Sink
+from .text import GZIP_MAGIC
 from .tu.reader import is_tu_folder, read_tu
 
 Reader = Callable[[Path, Sink, Progress], None]
-_BY_SUFFIX = {
-    **dict.fromkeys([".pt", ".pth", ".pkl", ".pickle"], read_pickles),
-    **dict.fromkeys([".json", ".jsonl", ".ndjson"], read_json),
-    ".npz": read_npz,
-    ".npy": read_npy,
-}
-_KNOWN = "graphfeed reads .pt, .pkl, .npz, .npy, .json and .jsonl files, TU folders and packs"
-_OTHERWISE = "For anything else, read it in a Python function, and name that as FILE.py:NAME."
 
 
-def reader_for(path: Path) -> Reader:
+class Format(NamedTuple):
+    name: str  # as a message lists it
+    read: Reader
+    suffixes: tuple[str, ...] = ()
+    is_start: Callable[[bytes], bool] | None = None  # knows a file under another name by its first 32 bytes
+    is_folder: Callable[[Path], bool] | None = None
+    reads_gzip: bool = False
+    read_trusted: Reader | None = None  # under --trust, once `read` has raised NeedsTrustError
+
+
+FORMATS = (
+    Format(".pt, .pkl", read_pickles, (".pt", ".pth", ".pkl", ".pickle"), is_pickle, read_trusted=read_trusted_pickles),
+    Format(".npz", read_npz, (".npz",)),
+    Format(".npy", read_npy, (".npy",)),
+    Format(".json, .jsonl", read_json, (".json", ".jsonl", ".ndjson"), is_json, reads_gzip=True),
+    Format("TU folders", read_tu, is_folder=is_tu_folder),
+)
+
+
+def format_of(path: Path) -> Format:
     found = path.stat()
     if stat.S_ISDIR(found.st_mode):
-        if is_tu_folder(path):
-            return read_tu
-        raise LoadError(
-            "this folder is neither a pack (it has no manifest.json) nor TU text files (it has no *_A.txt).\n"
-            f"Name a file in it, or a quoted glob such as '{path}/*.pt'. If `pack` was interrupted, run it again."
-        )
+        return _format_of_folder(path)
     if not stat.S_ISREG(found.st_mode):
         raise LoadError("this is not a regular file.\nSave the data to a file, and name that.")
     if not found.st_size:
         raise LoadError("the file is empty.\nCopy or save it again.")
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if suffix == ".py":
+    if path.suffix.lower() == ".py":
         raise LoadError(f"say which object in it holds the samples.\nWrite {path}:NAME.")
     with path.open("rb", buffering=0) as file:
         head = file.read(32)
     if head.startswith(b"version https://git-lfs"):
         raise LoadError("this is a Git LFS pointer, not the data.\nRun `git lfs pull`.")
-    known = _BY_SUFFIX.get(suffix)
-    if head.startswith(b"\x1f\x8b") and known is not read_json:
-        raise LoadError("it is gzipped, and only .json.gz and .jsonl.gz are read that way.\nUnpack it with gunzip.")
-    if known:
-        return known
-    if is_torch_file(head) or head.startswith(b"\x80"):
-        return read_pickles
-    if head.lstrip()[:1] in (b"{", b"["):
-        return read_json
-    raise LoadError(f"its format is not known: {_KNOWN}.\n{_OTHERWISE}")
+    named = _format_by_name(path)
+    if head.startswith(GZIP_MAGIC) and not (named and named.reads_gzip):
+        gzipped = ", ".join(f"{suffix}.gz" for each in FORMATS if each.reads_gzip for suffix in each.suffixes)
+        raise LoadError(f"it is gzipped, and only {gzipped} are read that way.\nUnpack it with gunzip.")
+    known = named or next((each for each in FORMATS if each.is_start and each.is_start(head)), None)
+    if not known:
+        raise _unknown("its format is not known")
+    return known
 
 
-def size_of(path: Path) -> int:
-    """0 for what is missing; the reader will say so."""
-    files = path.rglob("*") if path.is_dir() else [path]
-    return sum(file.stat().st_size for file in files if file.is_file())
+def _format_by_name(path: Path) -> Format | None:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    return next((each for each in FORMATS if suffix in each.suffixes), None)
+
+
+def _unknown(problem: str) -> LoadError:
+    return LoadError(
+        f"{problem}: graphfeed reads {', '.join(each.name for each in FORMATS)} and packs.\n"
+        "For anything else, read it in a Python function, and name that as FILE.py:NAME."
+    )
+
+
+def _format_of_folder(folder: Path) -> Format:
+    for each in FORMATS:
+        if each.is_folder and each.is_folder(folder):
+            return each
+    if any(folder.glob("????????????-[0-9]*.npy")):
+        raise LoadError("this pack has no manifest.json, as when `pack` is interrupted.\nRun `pack` again.")
+    if sources := sources_in(folder, lambda path: _format_by_name(path) is not None):
+        quoted = " or ".join(f"'{source}'" for source in sources)
+        raise LoadError(f"this folder is not a dataset by itself.\nName the data in it: {quoted}.")
+    raise _unknown("this folder is no pack, and holds no data in a known format")

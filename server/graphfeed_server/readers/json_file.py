@@ -35,6 +35,10 @@ _SYNTAX_REMEDY = "Correct the JSON, or copy the file again if it is cut off."
 _Sized = tuple[Any, int]  # a sample, and the bytes of its text
 
 
+def is_json(head: bytes) -> bool:
+    return head.lstrip()[:1] in (b"{", b"[")
+
+
 def read_json(path: Path, sink: Sink, progress: Progress) -> None:
     head, blocks = _look_ahead(text_blocks(path, progress))
     named_lines = bool(_LINES_NAME.search(path.name))

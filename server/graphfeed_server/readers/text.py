@@ -14,7 +14,7 @@ from ..memory import require, size_text
 from ..progress import Progress
 
 BLOCK_BYTES = 1 << 20
-_GZIP_MAGIC = b"\x1f\x8b"
+GZIP_MAGIC = b"\x1f\x8b"
 _OTHER_PACKINGS = {b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"PK\x03\x04": "zip"}
 _BYTE_ORDER_MARKS = {  # UTF-32's little-endian mark begins with UTF-16's
     codecs.BOM_UTF32_LE: "utf-32",
@@ -93,7 +93,7 @@ def excerpt(text: str) -> str:
 
 def _unpacked_blocks(path: Path, progress: Progress) -> Iterator[bytes]:
     with io.BufferedReader(CountedFile(path, progress), BLOCK_BYTES) as file:
-        stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP_MAGIC) else file
+        stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(GZIP_MAGIC) else file
         try:
             while block := stream.read(BLOCK_BYTES):
                 yield block

@@ -1,6 +1,7 @@
 """Files made of pickles: both formats of torch.save, and plain pickles, one after another."""
 
 import io
+import pickle
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,10 @@ _CHUNK_BYTES = 4 << 20
 
 def is_torch_file(head: bytes) -> bool:
     return head.startswith(ZIP_MAGIC) or LEGACY_MAGIC in head[:32]
+
+
+def is_pickle(head: bytes) -> bool:
+    return is_torch_file(head) or head.startswith(pickle.PROTO)
 
 
 def read_pickles(path: Path, sink: Sink, progress: Progress) -> None:

@@ -26,17 +26,22 @@ def preprocessed(sink: Sink, functions: Functions) -> Sink:
     return _Preprocessed(sink, functions) if functions else sink
 
 
+def unwrapped(sink: Sink) -> tuple[Sink, Functions]:
+    """For a reader of live objects, which hands them to the functions as they are."""
+    return (sink.inner, sink.functions) if isinstance(sink, _Preprocessed) else (sink, [])
+
+
 class _Preprocessed:
     def __init__(self, sink: Sink, functions: Functions) -> None:
-        self._sink, self._functions = sink, functions
+        self.inner, self.functions = sink, functions
         self.many_files, self.warn = sink.many_files, sink.warn
 
     def add(self, samples: list[Any]) -> None:
-        snapshots = Snapshots(self._sink)
+        snapshots = Snapshots(self.inner)
         for sample in samples:
             try:
                 sample = revive(sample)
             except (TypeError, ValueError, RuntimeError) as error:
                 sample = BadSample(f"cannot be handed to --preprocess: {error}.")
-            snapshots.add(apply(self._functions, sample))
+            snapshots.add(apply(self.functions, sample))
         snapshots.flush()

@@ -18,7 +18,7 @@ from ..layouts import add_container
 from ..pt.reader import is_torch_file, samples_of_part
 from ..samples import BadSample, Sink, SparseTensor
 from .objects import Snapshots, private_copy
-from .preprocess import Functions, apply, preprocessed
+from .preprocess import apply, preprocessed, unwrapped
 from .user_code import USER_ERRORS, describe, find
 
 _PROBES = 8
@@ -28,9 +28,17 @@ _RANDOM = (
 )
 
 
-class PythonReader:
-    def __init__(self, sink: Sink, functions: Functions) -> None:
-        self._sink, self._functions = sink, functions
+def read_python(spec: str, sink: Sink) -> None:
+    _LiveReader(sink).read_python(spec)
+
+
+def read_trusted_pickles(path: Path, sink: Sink, progress: Progress) -> None:
+    _LiveReader(sink).read_trusted(path, progress)
+
+
+class _LiveReader:
+    def __init__(self, sink: Sink) -> None:
+        self._sink, self._functions = unwrapped(sink)
 
     def read_python(self, spec: str) -> None:
         source = find(spec)

@@ -1,0 +1,41 @@
+"""Finds what a user who named a plain folder may have meant."""
+
+import glob
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+# What PyG and Hugging Face write beside the data.
+_NOT_DATA = ("pre_transform.pt", "pre_filter.pt", "dataset_info.json", "dataset_dict.json", "state.json")
+_PLACES = ("processed/*", "*", "*/processed/*", "*/*")
+_WILDCARDS = ("*", "[0-9]*", "[!p]*", "*[!mr]")  # the later ones miss pre_transform.pt and pre_filter.pt
+_MOST_ADVISED = 4
+
+
+def sources_in(folder: Path, is_readable: Callable[[Path], bool]) -> list[str]:
+    """Paths and globs that match the data files, and nothing else."""
+    if packs := sorted(str(manifest.parent) for manifest in folder.glob("*/manifest.json")):
+        return packs[:_MOST_ADVISED]
+    for place in _PLACES:
+        paths = (path for path in folder.glob(place) if path.name not in _NOT_DATA and path.name[0] != ".")
+        if files := [path for path in paths if is_readable(path) and path.is_file()]:
+            numbered = _sources(files, lambda name: re.sub(r"\d+", "\0", name))
+            by_suffix = _sources(files, lambda name: re.sub(r".*?(?=\.\w+(\.gz)?$)", "\0", name, count=1))
+            return (numbered if 0 < len(numbered) <= _MOST_ADVISED else by_suffix or numbered)[:_MOST_ADVISED]
+    return []
+
+
+def _sources(files: Iterable[Path], blanked: Callable[[str], str]) -> list[str]:
+    """One for each series of files, the longest first. `blanked` puts a NUL where the names in a series differ."""
+    series = defaultdict(set)
+    for path in files:
+        series[path.parent, blanked(path.name)].add(str(path))
+    sources = []
+    for (parent, name), members in sorted(series.items(), key=lambda item: (-len(item[1]), item[0])):
+        template = glob.escape(os.path.join(parent, name).removeprefix("./"))
+        patterns = (template.replace("\0", wildcard) for wildcard in _WILDCARDS)
+        exact = (pattern for pattern in patterns if set(glob.glob(pattern)) == members)
+        sources.append(min(members) if len(members) == 1 else next(exact, ""))
+    return list(filter(None, sources))
