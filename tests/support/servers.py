@@ -132,11 +132,17 @@ def load(*sources, limit=None, **options):
 @contextlib.contextmanager
 def serve_here(*sources, **options):
     """The real service on a real ring socket, on threads of this process. It starts at once, and has no gRPC."""
+    with serve_loaded(*load(*sources, **options)) as served:
+        yield served
+
+
+@contextlib.contextmanager
+def serve_loaded(*datasets):
     from graphfeed_server.progress import Progress
     from graphfeed_server.service import core, ring_server, sockets, streams
 
     served, service = Served(), core.Core(streams.Limits(), Progress())
-    served.address, served.stores = new_address(), load(*sources, **options)
+    served.address, served.stores = new_address(), list(datasets)
     service.serve(served.stores)
     with sockets.listen(Address(served.address).ring_path) as listener:
         thread = threading.Thread(target=ring_server.serve_ring_socket, args=(service, listener), daemon=True)

@@ -1,6 +1,5 @@
 """Turns a run of raw batches into the user's batches, on the user's device."""
 
-import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +13,7 @@ from graphfeed_protos.methods import LAYOUT_ARRAYS, LAYOUT_GRAPHS
 from .._transport.base import RawBatch
 from .arrays import Arrays
 from .cuda import CudaFeeder
-from .tree import compile_tree
+from .tree import compile_tree, read_tree
 
 
 def resolve_device(wanted: torch.device | str | int | None) -> torch.device:
@@ -36,7 +35,7 @@ class Delivery:
     def __init__(self, header: pb.StreamHeader, device: torch.device) -> None:
         self.device = device
         self._arrays = Arrays(header.arrays)
-        self._build = compile_tree(json.loads(header.tree), device)
+        self._build = compile_tree(read_tree(header), device)
         self._feeder = CudaFeeder(self._arrays, device) if device.type == "cuda" else None
 
     def batches(self, raws: Iterator[RawBatch]) -> Iterator[Any]:

@@ -1,6 +1,6 @@
 """Builds a real PyG `Batch`, with the private parts that `to_data_list` and indexing need."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 import torch
@@ -17,16 +17,25 @@ except ImportError:
     ) from None
 
 _STORES = ("data", "hetero")
+_Place = tuple[Any, str, int]  # all that PyG tells about a tensor: its store's key, its own key, and its dimensions
 
 
 class _OwnAxes:
     """Replaces one batch's `__cat_dim__`, for fields that are not joined as PyG would guess from their names."""
 
-    def __init__(self, axes: dict[tuple[Any, str], int | None]) -> None:
-        self._axes = axes
+    def __init__(self, axes: dict[_Place, set[int | None]], is_hetero: bool) -> None:
+        self._axes, self._is_hetero = axes, is_hetero
 
-    def __call__(self, key: str, _value: Any, store: Any = None, *_: Any) -> int | None:
-        return self._axes.get((getattr(store, "_key", None), key), _guessed_axis(key))
+    def __call__(self, key: str, value: Any, store: Any = None, *_: Any) -> int | None:
+        store_key = getattr(store, "_key", None)
+        guess = {_guessed_axis(store_key, key, self._is_hetero)}
+        axis, *others = self._axes.get((store_key, key, getattr(value, "ndim", 0)), guess)
+        if others:
+            raise GraphFeedError(
+                f"This batch cannot be split: PyG knows several of its tensors as {key}, and they are joined along "
+                "different dimensions. Give them keys of their own, or leave some out with fields=."
+            )
+        return axis
 
 
 class _Inseparable:
@@ -43,13 +52,7 @@ def compile_batch(node: Node, compile_node: Callable[[Node], Build]) -> Build:
     typed = {key_of(key): child for key, child in node["children"] if is_hetero and child["kind"] in _STORES}
     own = node | {"children": [pair for pair in node["children"] if key_of(pair[0]) not in typed]}
     fillers = {key: _compile_store(store, compile_node) for key, store in {None: own, **typed}.items()}
-    axes = {
-        (store_key, str(key)): leaf["axis"]
-        for store_key, store in {None: own, **typed}.items()
-        for key, leaf in _leaves(store)
-        if leaf["axis"] is None or (leaf["axis"] == 1) != (_guessed_axis(str(key)) == -1)
-    }
-    own_axes = _OwnAxes(axes) if axes else None
+    own_axes = _own_axes({None: own, **typed}, is_hetero)
 
     def build(parts: list[Any]) -> Any:
         batch = object.__new__(kind)  # calling the class would have PyG derive it anew
@@ -105,14 +108,26 @@ def _increments(node: Node, parts: list[Any]) -> torch.Tensor | None:
     return torch.stack(starts, 1).unsqueeze(2) if len(starts) == 2 else starts[0] if starts else None
 
 
-def _leaves(node: Node) -> list[tuple[Any, Node]]:
-    found: list[tuple[Any, Node]] = []
-    for key, child in node["children"]:
-        found += (
-            _leaves(child) if "children" in child else [(key, child)] * (child["kind"] == "array" and "axis" in child)
-        )
-    return found
+def _own_axes(stores: dict[Any, Node], is_hetero: bool) -> _OwnAxes | None:
+    """None where PyG guesses every axis."""
+    axes: dict[_Place, set[int | None]] = {}
+    is_needed = False
+    for store_key, store in stores.items():
+        for key, leaf in _leaves(store, ""):
+            axes.setdefault((store_key, key, leaf["ndim"]), set()).add(leaf["axis"])
+            is_needed |= leaf["axis"] != _guessed_axis(store_key, key, is_hetero) % leaf["ndim"]
+    return _OwnAxes(axes, is_hetero) if is_needed else None
 
 
-def _guessed_axis(key: str) -> int:
+def _leaves(node: Node, key: str) -> Iterator[tuple[str, Node]]:
+    """The tensors, each under the key by which PyG asks for its axis. In a list, that is the list's own."""
+    if node["kind"] == "array" and "axis" in node:
+        yield key, node
+    for child_key, child in node.get("children", ()):
+        yield from _leaves(child, key if node["kind"] in ("list", "tuple") else str(key_of(child_key)))
+
+
+def _guessed_axis(store_key: Any, key: str, is_hetero: bool) -> int:
+    if is_hetero:
+        return -1 if isinstance(store_key, tuple) and "index" in key else 0
     return -1 if "index" in key or key == "face" else 0

@@ -1,6 +1,7 @@
 """Compiles the server's description of a batch into a function that builds one."""
 
 import functools
+import json
 from collections import namedtuple
 from operator import itemgetter
 from typing import Any
@@ -8,10 +9,20 @@ from typing import Any
 import torch
 
 from graphfeed_common.tensors import to_tensor
+from graphfeed_protos import graphfeed_pb2 as pb
 from graphfeed_protos import values as codec
 
 from .join_sparse import join_sparse
 from .parts import GRAPHS, REAL, Build, Node, compile_items, key_of
+
+
+def read_tree(header: pb.StreamHeader) -> Node:
+    """Each array's node also gets its `ndim`."""
+
+    def with_ndim(node: Node) -> Node:
+        return node | {"ndim": header.arrays[node["array"]].ndim} if node["kind"] == "array" else node
+
+    return json.loads(header.tree, object_hook=with_ndim)
 
 
 def compile_tree(node: Node, device: torch.device) -> Build:

@@ -1,1 +1,1 @@
-"""Rows of a store in, one batch's bytes out."""
+"""A step's samples in, one batch's bytes out."""

@@ -15,6 +15,7 @@ from ..plan.steps import Share
 from ..rules.schema import FIRST_STORED
 from . import kernel
 from .cache_lines import LINE
+from .convert import SCRATCH_BYTES
 from .join import STAGE_BYTES
 from .operations import OPERATION_FIELDS
 from .program import Program
@@ -70,23 +71,23 @@ class _Workspace:
         capacities = np.zeros(FIRST_STORED + table.shape[1], np.int64)
         for column, capacity in static.capacities.items() if static else ():
             capacities[column] = capacity
-        self._stage = np.zeros(STAGE_BYTES + LINE, np.uint8)
+        self._stage = np.zeros(LINE + STAGE_BYTES + SCRATCH_BYTES, np.uint8)
         stage = address_of(self._stage) // LINE * LINE + LINE
         self._fixed = (
             np.array(program.operations, np.int64).reshape(-1, OPERATION_FIELDS),
-            np.array([address_of(table), table.itemsize, self._graphs, stage], np.int64),
+            np.array([address_of(table), table.itemsize, self._graphs, stage, stage + STAGE_BYTES], np.int64),
             np.array(program.template, np.int64),
             capacities,
         )
-        self._columns = np.empty((len(capacities), self._graphs), np.int64)
+        self._gathered = np.empty((len(capacities), self._graphs), np.int64)
         self._targets = np.empty(MOST_AT_ONCE, np.int64)
         self.layouts = np.empty((MOST_AT_ONCE, len(program.template)), np.int64)
 
     def write(self, share: Share, longest: int, step: int, targets: Sequence[int], room: int) -> list[list[int]]:
-        if longest > self._columns.shape[1]:
-            self._columns = np.empty((len(self._columns), longest), np.int64)
+        if longest > self._gathered.shape[1]:
+            self._gathered = np.empty((len(self._gathered), longest), np.int64)
         count = len(targets)
         self._targets[:count] = targets
         steps = (share.samples, share.bounds, share.real, step)
-        done = kernel.collate_steps(*self._fixed, *steps, self._targets, count, room, self._columns, self.layouts)
+        done = kernel.collate_steps(*self._fixed, *steps, self._targets, count, room, self._gathered, self.layouts)
         return self.layouts[:done].tolist()

@@ -1,6 +1,7 @@
 """Builds whole batches without the GIL, straight in the memory that the client reads.
 
-The table's rows for a batch are gathered first, into `columns`, so that every operation finds them in the cache.
+The table's rows for a batch are copied first into `gathered`, as [table column, graph], so that every operation
+finds them in the cache.
 """
 
 import numpy as np
@@ -31,8 +32,8 @@ from .operations import (
 )
 from .pad import dimension, pad
 
-# A program's settings.
-TABLE, TABLE_ITEMSIZE, STATIC_GRAPHS, STAGE = range(4)
+# The places in `constants`.
+TABLE, TABLE_ITEMSIZE, STATIC_GRAPHS, STAGE, SCRATCH = range(5)
 
 TOO_MANY_NODES = -1  # in place of a batch's bytes: its int32 index would overflow
 _HUGE = 2.0**56
@@ -43,7 +44,7 @@ _STREAM_FROM = 128 << 10  # a ring of smaller batches stays in the cache, where 
 @compiled
 def collate_steps(
     operations: np.ndarray,
-    settings: np.ndarray,
+    constants: np.ndarray,
     template: np.ndarray,
     capacities: np.ndarray,
     samples: np.ndarray,
@@ -53,40 +54,40 @@ def collate_steps(
     targets: np.ndarray,
     count: int,
     room: int,
-    columns: np.ndarray,
+    gathered: np.ndarray,
     layouts: np.ndarray,
 ) -> int:
     """Writes `count` steps, each to its target, and returns how many it wrote before one needed over `room` bytes."""
     for done in range(count):
         step, layout = first_step + done, layouts[done]
         members = bounds[step + 1] - bounds[step]
-        graphs = settings[STATIC_GRAPHS] or members
-        _gather(settings, capacities, samples[bounds[step] : bounds[step + 1]], graphs, columns)
+        graphs = constants[STATIC_GRAPHS] or members
+        _gather(constants, capacities, samples[bounds[step] : bounds[step + 1]], graphs, gathered)
         for at in range(len(template)):
             layout[at] = template[at]
         layout[LAYOUT_GRAPHS], layout[LAYOUT_REAL] = graphs, real[step]
-        layout[LAYOUT_BYTES] = size = _lay_out(operations, columns, members, graphs, layout)
+        layout[LAYOUT_BYTES] = size = _lay_out(operations, gathered, members, graphs, layout)
         if not 0 <= size <= room:
             return done
         streams = size >= _STREAM_FROM and not targets[done] % LINE
         for operation in operations:
             out = targets[done] + layout[operation[AT]]
             if operation[KIND] < PAD:
-                join(operation, columns, members, graphs, out, settings[STAGE], streams)
+                join(operation, gathered, members, graphs, out, constants[STAGE], constants[SCRATCH], streams)
             elif operation[KIND] == PAD:
-                pad(operation, columns, members, graphs, layout, out)
+                pad(operation, gathered, members, graphs, layout, out, constants[SCRATCH])
             else:
-                _describe(operation, columns, members, graphs, real[step], out)
+                _describe(operation, gathered, members, graphs, real[step], out)
         fence()
     return count
 
 
 @compiled
-def _gather(settings: np.ndarray, capacities: np.ndarray, rows: np.ndarray, graphs: int, columns: np.ndarray) -> None:
+def _gather(constants: np.ndarray, capacities: np.ndarray, rows: np.ndarray, graphs: int, gathered: np.ndarray) -> None:
     table, itemsize, stored, members = (
-        settings[TABLE],
-        settings[TABLE_ITEMSIZE],
-        len(columns) - FIRST_STORED,
+        constants[TABLE],
+        constants[TABLE_ITEMSIZE],
+        len(gathered) - FIRST_STORED,
         len(rows),
     )
     for member in range(min(members, _ROWS_AHEAD)):
@@ -94,28 +95,28 @@ def _gather(settings: np.ndarray, capacities: np.ndarray, rows: np.ndarray, grap
     for member in range(members):
         if member + _ROWS_AHEAD < members:
             prefetch(table + rows[member + _ROWS_AHEAD] * stored * itemsize)
-        columns[ONE, member], columns[ROW, member] = 1, rows[member]
+        gathered[ONE, member], gathered[ROW, member] = 1, rows[member]
         for column in range(stored):
             at = rows[member] * stored + column
-            columns[FIRST_STORED + column, member] = load32(table, at) if itemsize == 4 else load64(table, at)
+            gathered[FIRST_STORED + column, member] = load32(table, at) if itemsize == 4 else load64(table, at)
     if graphs > members:  # the first filler graph takes all the nodes and edges that are left
-        for column in range(len(columns)):
+        for column in range(len(gathered)):
             for filler in range(members, graphs):
-                columns[column, filler] = column == ONE
+                gathered[column, filler] = column == ONE
             if capacities[column]:
-                columns[column, members] = capacities[column] - _total(columns, column, members)
+                gathered[column, members] = capacities[column] - _total(gathered, column, members)
 
 
 @compiled
-def _total(columns: np.ndarray, column: int, count: int) -> int:
+def _total(gathered: np.ndarray, column: int, count: int) -> int:
     total = 0
     for member in range(count):
-        total += columns[column, member]
+        total += gathered[column, member]
     return total
 
 
 @compiled
-def _lay_out(operations: np.ndarray, columns: np.ndarray, members: int, graphs: int, layout: np.ndarray) -> int:
+def _lay_out(operations: np.ndarray, gathered: np.ndarray, members: int, graphs: int, layout: np.ndarray) -> int:
     size = 0
     for operation in operations:
         kind, shape = operation[KIND], operation[AT] + 1
@@ -123,16 +124,16 @@ def _lay_out(operations: np.ndarray, columns: np.ndarray, members: int, graphs: 
             for dim in range(operation[NDIM] - 1):
                 column, scale = operation[DIMS + 2 * dim], operation[DIMS + 2 * dim + 1]
                 for member in range(members):
-                    layout[shape + 1 + dim] = max(layout[shape + 1 + dim], columns[column, member] * scale)
+                    layout[shape + 1 + dim] = max(layout[shape + 1 + dim], gathered[column, member] * scale)
         if kind in (PAD, NUMBERS, PTR):
             layout[shape] = graphs + (kind == PTR)
         else:
-            length = _total(columns, operation[LENGTH], members if kind == BLOBS else graphs)
+            length = _total(gathered, operation[LENGTH], members if kind == BLOBS else graphs)
             layout[shape + operation[AXIS]] = length * operation[LENGTH + 1]
         if kind == INDEX and operation[ITEMSIZE] == 4:
             nodes = max(
-                _total(columns, operation[FIRST_NODES], graphs),
-                _total(columns, operation[OTHER_NODES], graphs),
+                _total(gathered, operation[FIRST_NODES], graphs),
+                _total(gathered, operation[OTHER_NODES], graphs),
             )
             if nodes > 2**31:
                 return TOO_MANY_NODES
@@ -146,9 +147,9 @@ def _lay_out(operations: np.ndarray, columns: np.ndarray, members: int, graphs: 
 
 
 @compiled
-def _describe(operation: np.ndarray, columns: np.ndarray, members: int, graphs: int, real: int, out: int) -> None:
+def _describe(operation: np.ndarray, gathered: np.ndarray, members: int, graphs: int, real: int, out: int) -> None:
     """The arrays that follow from the table alone."""
-    kind, lengths, scale = operation[KIND], columns[operation[LENGTH]], operation[LENGTH + 1]
+    kind, lengths, scale = operation[KIND], gathered[operation[LENGTH]], operation[LENGTH + 1]
     if kind == PTR:
         store64(out, 0, 0)
         total = 0
@@ -159,9 +160,9 @@ def _describe(operation: np.ndarray, columns: np.ndarray, members: int, graphs: 
         width = operation[WIDTH]
         for member in range(graphs):
             for dim in range(width):
-                value = dimension(operation, columns, dim, member) if member < members else operation[FILL]
+                value = dimension(operation, gathered, dim, member) if member < members else operation[FILL]
                 store64(out, member * width + dim, value)
     else:
-        marked = _total(columns, operation[LENGTH], real) * scale
-        for at in range(_total(columns, operation[LENGTH], graphs) * scale):
+        marked = _total(gathered, operation[LENGTH], real) * scale
+        for at in range(_total(gathered, operation[LENGTH], graphs) * scale):
             store8(out, at, at < marked)

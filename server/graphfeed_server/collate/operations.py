@@ -9,6 +9,9 @@ from ..limits import MAX_DIMENSIONS
 # Kinds of operation.
 CONCAT, BLOBS, INDEX, BATCH, PAD, PTR, NUMBERS, MASK = range(8)
 # An operation's fields. START and LENGTH take two places, and so does each of the DIMS.
-KIND, SOURCE, SOURCE_ITEMSIZE, ITEMSIZE, WIDTH, ROWS, FIRST_NODES, OTHER_NODES, FILL, AT, AXIS, NDIM = range(12)
-START, LENGTH, DIMS = 12, 14, 16
+KIND, ITEMSIZE, AT, AXIS, NDIM, FILL = range(6)  # AT is the array's place in the layout
+SOURCE, SOURCE_END, SOURCE_ITEMSIZE, CONVERSION, STRIDE = range(6, 11)
+ROWS, WIDTH = 11, 12  # the elements of the dimensions before the axis, and of those after it
+ENDS, FIRST_NODES, OTHER_NODES = 13, 14, 15  # of an index: the first of every ENDS rows counts FIRST_NODES
+START, LENGTH, DIMS = 16, 18, 20
 OPERATION_FIELDS = DIMS + 2 * MAX_DIMENSIONS

@@ -14,6 +14,8 @@ from ..native import address_of
 from ..rules.fills import fill_bytes
 from ..rules.schema import ONE, Dataset, Field, Ref
 from . import operations as k
+from .cache_lines import LINE
+from .convert import find_conversion
 
 
 @dataclass
@@ -30,38 +32,29 @@ class Program:
         self.arrays: list[pb.Array] = []
         self.operations: list[np.ndarray] = []
         self.template = [0] * LAYOUT_ARRAYS
-        self._fills: list[np.ndarray | None] = []  # operations hold their addresses
+        self._kept: list[np.ndarray] = []
         self._slices: dict[Ref, int] = {}
 
     def field(self, field: Field) -> int:
         shape = [size or 0 for size in field.shape]
-        settings = {
-            k.SOURCE: address_of(field.data),
-            k.SOURCE_ITEMSIZE: field.data.itemsize,
-            k.WIDTH: 1,
-            k.ROWS: 1,
-        }
-        settings |= {k.START: field.start.column, k.START + 1: field.start.scale}
+        entries = _source_entries(field)
         if field.join == "list":
-            return self._add(k.BLOBS, "uint8", [0], field.dims[0], settings, host=True)
+            return self._add(k.BLOBS, "uint8", [0], field.dims[0], entries, host=True)
         if field.join == "stack":
-            return self._add(k.CONCAT, field.dtype, [0, *shape], Ref(ONE), settings | {k.WIDTH: math.prod(shape)})
+            return self._add(k.CONCAT, field.dtype, [0, *shape], Ref(ONE), entries | {k.WIDTH: math.prod(shape)})
         if field.join == "pad":
-            self._fills.append(fill := fill_bytes(field.fill, DTYPES[field.dtype]))
+            fill = fill_bytes(field.fill, DTYPES[field.dtype])
             assert fill is not None
+            entries[k.FILL] = self._keep(np.resize(fill, LINE))
             shape = [int(self.dataset.values(dim).max()) for dim in field.dims] if self.static else shape
-            return self._add(
-                k.PAD, field.dtype, [0, *shape], Ref(ONE), settings | {k.FILL: address_of(fill)}, field.dims
-            )
-        settings |= {k.ROWS: shape[0], k.AXIS: 1} if field.axis else {k.WIDTH: math.prod(shape[1:])}
-        if field.join == "index":
-            settings |= {k.FIRST_NODES: field.nodes[0].column, k.OTHER_NODES: field.nodes[1].column}
+            return self._add(k.PAD, field.dtype, [0, *shape], Ref(ONE), entries, field.dims)
+        axis = field.axis
+        entries |= {k.AXIS: axis, k.ROWS: math.prod(shape[:axis]), k.WIDTH: math.prod(shape[axis + 1 :])}
+        if field.join == "concat":
+            return self._add(k.CONCAT, field.dtype, shape, field.dims[axis], entries)
+        entries |= {k.FIRST_NODES: field.nodes[0].column, k.OTHER_NODES: field.nodes[-1].column}
         return self._add(
-            k.INDEX if field.join == "index" else k.CONCAT,
-            field.dtype,
-            shape,
-            field.dims[field.axis],
-            settings,
+            k.INDEX, field.dtype, shape, field.dims[axis], entries | {k.ENDS: shape[axis - 1] if axis else 1}
         )
 
     def batch(self, nodes: Ref) -> int:
@@ -83,13 +76,18 @@ class Program:
         shape = [0] if len(refs) == 1 else [0, len(refs)]
         return self._add(k.NUMBERS, "int64", shape, Ref(ONE), {k.WIDTH: len(refs), k.FILL: filler}, refs)
 
+    def _keep(self, array: np.ndarray) -> int:
+        """An address that stays valid for as long as this program lives."""
+        self._kept.append(array)
+        return address_of(array)
+
     def _add(
         self,
         kind: int,
         dtype: str,
         shape: list[int],
         length: Ref,
-        settings: dict[int, int] | None = None,
+        entries: dict[int, int] | None = None,
         dims: Sequence[Ref] = (),
         *,
         host: bool = False,
@@ -101,11 +99,27 @@ class Program:
             len(self.template),
             len(shape),
         )
+        operation[[k.ROWS, k.WIDTH, k.ENDS, k.STRIDE]] = 1
         operation[k.LENGTH : k.LENGTH + 2] = length
         operation[k.DIMS : k.DIMS + 2 * len(dims)] = [number for dim in dims for number in dim]
-        for place, value in (settings or {}).items():
+        for place, value in (entries or {}).items():
             operation[place] = value
         self.operations.append(operation)
         self.template += [0, *shape]
         self.arrays.append(pb.Array(dtype=dtype, ndim=len(shape), host=host))
         return len(self.arrays) - 1
+
+
+def _source_entries(field: Field) -> dict[int, int]:
+    """Where the field rests, and how."""
+    data, stride = field.data, (field.shape[0] or 1) if field.is_transposed else 1
+    dtype = data.dtype if field.join == "list" else DTYPES[field.dtype]
+    return {
+        k.SOURCE: address_of(data),
+        k.SOURCE_END: address_of(data) + data.nbytes,
+        k.SOURCE_ITEMSIZE: data.itemsize,
+        k.CONVERSION: find_conversion(data.dtype, dtype, is_index=field.join == "index", stride=stride),
+        k.STRIDE: stride,
+        k.START: field.start.column,
+        k.START + 1: field.start.scale,
+    }

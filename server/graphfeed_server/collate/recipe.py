@@ -1,4 +1,4 @@
-"""What a batch holds: the store's tree with the keys that it gains, cut down to `fields`, as JSON and a program."""
+"""What a batch holds: the dataset's tree with the keys that it gains, cut down to `fields`, as JSON and a program."""
 
 from collections.abc import Callable, Sequence
 from functools import partial

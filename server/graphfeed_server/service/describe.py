@@ -1,10 +1,11 @@
-"""A store as clients see it: its description, and its columns."""
+"""A dataset as clients see it: its description, and its columns."""
 
 import math
 
 import numpy as np
 
 from graphfeed_protos import graphfeed_pb2 as pb
+from graphfeed_protos.dtypes import DTYPES
 from graphfeed_protos.errors import UsageError, choices
 
 from ..rules.fingerprint import field_fingerprint
@@ -53,18 +54,20 @@ def column(dataset: Dataset, name: str) -> pb.ColumnReply:
 
     field = fields[name]
     starts, sizes = dataset.values(field.start), dataset.sizes(field)
-    if field.sparse or ((sizes != sizes[0]).any() and field.join != "list"):
+    if field.sparse or (field.join != "list" and any(np.ptp(dataset.values(dim)) for dim in field.dims)):
         raise UsageError(f"{name} has no single value for each sample: its shape varies. Iterate over whole() instead.")
-    if sizes.sum() * field.data.itemsize > _LARGEST_COLUMN:
+    if sizes.sum() * (1 if field.join == "list" else DTYPES[field.dtype].itemsize) > _LARGEST_COLUMN:
         raise UsageError(f"{name} takes more than 2 GiB, too much for a column. Iterate over whole() instead.")
     if field.join == "list":
         runs = map(field.data.data.__getitem__, map(slice, starts.tolist(), (starts + sizes).tolist()))
         return pb.ColumnReply(shape=[len(dataset)], data=b"".join(runs))
     shape = [int(dataset.values(dim)[0]) for dim in field.dims]
     values = np.lib.stride_tricks.sliding_window_view(field.data, int(sizes[0]))[starts if sizes[0] else 0 * starts]
-    if field.join == "index":
-        values = values.astype(field.dtype)
-    if field.join == "concat" and shape[0] == 1:
+    if field.is_transposed:
+        values = values.reshape(len(dataset), *shape[::-1]).swapaxes(1, 2)
+    with np.errstate(over="ignore"):  # a float64 beyond float32 is infinite in a batch too
+        values = values.astype(DTYPES[field.dtype], copy=False)
+    if field.join == "concat" and not field.axis and shape[0] == 1:
         shape = shape[1:]
     return pb.ColumnReply(
         dtype=field.dtype,

@@ -1,4 +1,4 @@
-"""Checks a stream request against its store, and makes its planner."""
+"""Checks a stream request against its dataset, and makes its planner."""
 
 from dataclasses import dataclass
 
