@@ -5,7 +5,6 @@ import ctypes
 import functools
 import logging
 import os
-import resource
 import signal
 import sys
 import threading
@@ -26,6 +25,7 @@ from ..service.core import Core, log
 from ..service.grpc_server import GrpcServer
 from ..service.ring_server import serve_ring_socket
 from ..service.streams import Limits
+from ..store.mapped_files import raise_descriptor_limit
 from .inspect import summary
 from .show_progress import showing
 
@@ -53,7 +53,7 @@ class Serving:
         log.addHandler(handler)
         log.setLevel(logging.INFO)
         log.propagate = False
-        _raise_descriptor_limit()
+        raise_descriptor_limit()
         os.register_at_fork(after_in_child=functools.partial(_become_helper, threading.get_ident()))
         try:
             self._stop_on_signals()
@@ -139,9 +139,3 @@ def _become_helper(main_thread: int) -> None:
     """A source's forked worker holds our lock and sockets, so it must not outlive us, even after kill -9."""
     if threading.get_ident() == main_thread:  # the kernel ties it to the thread that forked
         ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, ctypes.c_ulong(signal.SIGKILL))
-
-
-def _raise_descriptor_limit() -> None:
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

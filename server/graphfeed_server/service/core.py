@@ -20,6 +20,7 @@ from graphfeed_protos.errors import (
 from .. import memory
 from ..progress import Progress
 from ..rules.schema import Dataset
+from ..store.mapped_files import Guard
 from . import describe
 from .feed import Feed
 from .jobs import Jobs
@@ -58,7 +59,9 @@ class Core:
         dataset = self.dataset_for(request)
         if method == "Describe":
             return describe.describe(dataset)
-        return describe.column(dataset, request.field) if method == "Column" else Feed(dataset, request).header
+        if method == "Column":
+            return Guard(field.data for field in dataset.fields).read(describe.column, dataset, request.field)
+        return Feed(dataset, request).header
 
     def feed(self, dataset: Dataset, request: pb.StreamRequest) -> Feed:
         feed = Feed(dataset, request)

@@ -13,6 +13,7 @@ from ..collate.recipe import Recipe
 from ..plan.planner import FixedPlanner
 from ..plan.steps import Share
 from ..rules.schema import Dataset
+from ..store.mapped_files import Guard
 from . import background
 from .planning import plan_stream
 
@@ -33,6 +34,7 @@ class Feed:
         program = Program(dataset, self._plan.static)
         recipe = Recipe(program, request.fields, request.format or "auto")
         self._collator = Collator(program)
+        self._guard = Guard(field.data for field in dataset.fields)
         self._shares: dict[Leg, Future[Share]] = {}
         self._in_use: Share | None = None
         self.seek(request.start)
@@ -74,7 +76,7 @@ class Feed:
 
     def write(self, targets: Sequence[int], room: int) -> list[list[int]]:
         """The next steps of this epoch, as far as they fit. Returns their layouts."""
-        layouts = self._collator.write(self.step, targets[: self._steps - self.step], room)
+        layouts = self._guard.read(self._collator.write, self.step, targets[: self._steps - self.step], room)
         self.step += len(layouts)
         return layouts
 

@@ -18,7 +18,6 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from graphfeed_common.mapping import Mapping
 from graphfeed_protos.dtypes import DTYPE_NAMES, DTYPES
 from graphfeed_protos.errors import LoadError
 
@@ -26,6 +25,7 @@ from .. import memory, pages
 from ..progress import Progress
 from ..rules.schema import Dataset, Ref
 from .manifest import tree_from_json, tree_to_json
+from .mapped_files import map_file
 
 FORMAT, VERSION = "graphfeed-pack", 1
 MANIFEST = "manifest.json"
@@ -110,9 +110,10 @@ def read_pack(
     content = _read_manifest(folder / MANIFEST)
     if not mapped:
         memory.require(sum(entry["bytes"] for entry in content["arrays"]))
-    arrays = [
-        _read_array(folder / Path(entry["file"]).name, entry, progress, mapped, not limit or at == content["table"])
+    arrays = [  # the table is never mapped: the kernel trusts it with raw pointers, and a file can change
+        _read_array(folder / Path(entry["file"]).name, entry, progress, mapped and not is_table, not limit or is_table)
         for at, entry in enumerate(content["arrays"])
+        for is_table in [at == content["table"]]
     ]
     root, table = tree_from_json(content["root"], arrays), arrays[content["table"]]
     positions, source_samples = Ref(*content["positions"]), content["source_samples"]
@@ -163,6 +164,7 @@ def _read_array(path: Path, entry: dict[str, Any], progress: Progress, mapped: b
     if not path.is_file() or path.stat().st_size != size:
         raise _damaged(f"{path.name} is missing, or does not have its {size:,} bytes")
     with io.FileIO(path) as file:
+        on_disk = map_file(path, file.fileno(), entry["checksum"]) if mapped else None
         held = np.frombuffer(pages.reserve(min(size, _BLOCK) if mapped else size), np.uint8)
         done = 0
         while done < size and (checked or not mapped):
@@ -175,8 +177,7 @@ def _read_array(path: Path, entry: dict[str, Any], progress: Progress, mapped: b
             progress.read(count)
         if checked and digest.hexdigest() != entry["checksum"]:
             raise _damaged(f"{path.name} does not match its checksum")
-        if mapped:
-            held = Mapping(file.fileno(), size, writable=False).array()
+    held = held if on_disk is None else on_disk
     return held[entry["offset"] : size].view(DTYPES[entry["dtype"]]).reshape(entry["shape"])
 
 
