@@ -173,7 +173,8 @@ class Link:
 
 
 def _after_fork_in_parent() -> None:
-    # The child may go on reading batches that we drop. So their ring is never filled again.
+    # The child may still be copying a batch that another thread took during the fork, and that we may drop.
+    # So its ring is never filled again.
     for link in list(_links):
         if link._stream and link._stream.lends_memory:
             link._is_shared_with_child = True

@@ -23,6 +23,7 @@ from graphfeed_protos import graphfeed_pb2 as pb
 from graphfeed_protos.errors import error_from_wire
 
 from .._distributed.position import Position
+from . import forks
 from .base import RawBatch, out_of_step
 
 _SPARE_SLOTS = 2
@@ -57,6 +58,7 @@ class _Ring:
         whole = self.mapping.array().data
         self.slots = [whole[start : start + slot_bytes] for start in range(0, len(whole), slot_bytes)]
         self.loans: dict[int, _Loan] = {}
+        forks.lent_slots[self.mapping] = self.loans
         self.ended: deque[_Loan] = deque()  # appended to by whichever thread drops the last view
         self.releasable: list[int] = []
 
