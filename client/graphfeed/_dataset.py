@@ -18,7 +18,7 @@ from ._batch.delivery import resolve_device
 from ._batch.session import Counters, Session, warn
 from ._distributed import ranks
 from ._distributed import selection as selections
-from ._distributed.position import Cursor, Position
+from ._distributed.position import Cursor, Position, has_spare_nodes
 from ._distributed.selection import Selection
 from ._info import DatasetInfo, Stats, field_info
 from ._integrations import lightning, loaders
@@ -36,6 +36,7 @@ class RemoteGraphDataset(IterableDataset[Any]):
         shuffle, seed: Each epoch's order is a permutation from `seed + epoch`.
         tail: "exact" gives every sample once, "pad" what DistributedSampler gives, and "drop" full steps only.
         fields: Exactly these keys.
+        follow_batch: Fields that gain FIELD_batch and FIELD_ptr, which say whose each row is, as in PyG's loader.
         format: "auto" gives what went in. Or "dict", or "pyg".
         transform: Called on each batch, once it is on the device.
         device: "auto" is the current CUDA device if there is one, and otherwise the CPU.
@@ -46,6 +47,7 @@ class RemoteGraphDataset(IterableDataset[Any]):
     """
 
     batch_sampler = None  # Lightning looks here, and at `sampler`, for something with set_epoch
+    _keeps_one_spare_node = False  # true once a state from the static plan of version 0.1 has been loaded
 
     def __init__(
         self,
@@ -56,6 +58,7 @@ class RemoteGraphDataset(IterableDataset[Any]):
         seed: int = 0,
         tail: str = "exact",
         fields: Iterable[str] | None = None,
+        follow_batch: Iterable[str] | None = None,
         format: str = "auto",
         transform: Callable[[Any], Any] | None = None,
         device: torch.device | str | int | None = "auto",
@@ -81,6 +84,7 @@ class RemoteGraphDataset(IterableDataset[Any]):
             address,
             transport,
             timeout,
+            follow_batch,
         )
         self._set_up(settings, Selection(), Link(name, address, transport, timeout))
 
@@ -90,6 +94,7 @@ class RemoteGraphDataset(IterableDataset[Any]):
         self._session: Session | None = None
         self._place_when_pickled: tuple[int, int] | None = None
         self._plan_settings: dict[str, str] | None = None
+        self._keeps_one_spare_node = False
 
     def __iter__(self) -> Iterator[Any]:
         loaders.check_caller(self)
@@ -106,6 +111,7 @@ class RemoteGraphDataset(IterableDataset[Any]):
         fit = lightning.find_fit(self, cursor)
         if fit and fit.is_fetching:
             warn(self._link.describe().dataset, fit.settle_position(world_size))
+            session = self._current_session()  # that may have loaded a state, and with it another plan
         start = cursor.begin_pass(world_size)
         if start is None:
             return
@@ -170,8 +176,17 @@ class RemoteGraphDataset(IterableDataset[Any]):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next pass goes on from there, under any world size."""
         description = self._link.describe()
-        self._cursor.restore(state, description.dataset, description.fingerprint, self._settings_of_plan())
-        if fit := lightning.find_fit(self, self._cursor):
+        keeps_one, settings = not has_spare_nodes(state), self._settings_of_plan()
+        if keeps_one != self._keeps_one_spare_node and self._spare_nodes():
+            settings = plan_settings(self._request(keeps_one))
+        self._cursor.restore(state, description.dataset, description.fingerprint, settings)
+        fit = lightning.find_fit(self, self._cursor)
+        if settings != self._plan_settings:
+            former = len(self) if fit else 0
+            self._keeps_one_spare_node, self._plan_settings, self._session = keeps_one, settings, None
+            if fit:
+                fit.follow_length(former)
+        if fit:
             fit.keep_epoch_open()
 
     def options(self, **changes: Any) -> "RemoteGraphDataset":
@@ -265,8 +280,15 @@ class RemoteGraphDataset(IterableDataset[Any]):
             )
         return self.column("sample_index")
 
-    def _request(self) -> pb.StreamRequest:
+    def _spare_nodes(self) -> int:
+        """What this Budget has to leave for filler on this data, or 0 if one node is enough."""
+        size = self._settings.batch_size
+        return self._link.describe().spare_nodes if isinstance(size, Budget) and size.static and size.nodes else 0
+
+    def _request(self, keeps_one_spare_node: bool) -> pb.StreamRequest:
         request, selection = self._settings.request(), self._selection
+        if not keeps_one_spare_node and (spare := self._spare_nodes()):
+            request.budget.spare_nodes = spare
         if selection.indices is not None:
             request.subset = selection.indices.tobytes()
         if selection.weights is not None:
@@ -274,14 +296,14 @@ class RemoteGraphDataset(IterableDataset[Any]):
         return request
 
     def _settings_of_plan(self) -> dict[str, str]:
-        self._plan_settings = self._plan_settings or plan_settings(self._request())
+        self._plan_settings = self._plan_settings or plan_settings(self._request(self._keeps_one_spare_node))
         return self._plan_settings
 
     def _current_session(self) -> Session:
         inherited = self._place_when_pickled if get_worker_info() else None
         place = ranks.find_rank(self._settings.rank, self._settings.world_size, _trainer_or_group_place() or inherited)
         if not self._session or self._session.place != place:
-            request = self._request()
+            request = self._request(self._keeps_one_spare_node)
             request.rank, request.world_size = place
             self._session = Session(self._link, request)
         return self._session

@@ -30,12 +30,18 @@ def whole_number(name: str, value: Any, least: int, most: int = 2**63 - 1) -> in
     return number
 
 
+def _names(option: str, value: Any) -> tuple[str, ...]:
+    if not isinstance(value, Iterable):
+        raise UsageError(f"{option} must be a list of names; got {value!r}.")
+    return (value,) if isinstance(value, str) else tuple(map(str, value))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Budget:
     """Limits on each batch's total nodes, edges and graphs, in place of a fixed batch size.
 
     With `static`, every batch is padded to the same shapes with filler graphs, and gains `node_mask`
-    and `edge_mask`.
+    and `edge_mask`. Where nodes have positions, filler edges join filler nodes that lie apart.
     """
 
     nodes: int | None = None
@@ -66,6 +72,7 @@ class Settings:
     address: str | os.PathLike[str] | None
     transport: str
     timeout: float
+    follow_batch: Iterable[str] | None = None  # the default also serves pickles from before there was one
 
     def __post_init__(self) -> None:
         if not isinstance(self.batch_size, Budget):
@@ -77,11 +84,11 @@ class Settings:
         if self.shuffle not in (True, False, None):
             raise UsageError(f"shuffle must be True or False; got {self.shuffle!r}.")
         if self.fields is not None:
-            if not isinstance(self.fields, Iterable):
-                raise UsageError(f"fields must be a list of names; got {self.fields!r}.")
-            self.fields = (self.fields,) if isinstance(self.fields, str) else tuple(map(str, self.fields))
+            self.fields = _names("fields", self.fields)
             if not self.fields:
                 raise UsageError("fields is empty. Name the keys that you want, or pass None for all.")
+        if self.follow_batch is not None:
+            self.follow_batch = _names("follow_batch", self.follow_batch)
         if self.transform is not None and not callable(self.transform):
             raise UsageError(f"transform must be a function from batch to batch; got {self.transform!r}.")
         if self.world_size is not None:
@@ -103,6 +110,7 @@ class Settings:
             tail=self.tail,
             fields=self.fields,
             format=self.format,
+            follow_batch=self.follow_batch,
         )
         size = self.batch_size
         if isinstance(size, Budget):

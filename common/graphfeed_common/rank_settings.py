@@ -15,7 +15,7 @@ def plan_settings(request: pb.StreamRequest) -> dict[str, str]:
     if request.HasField("budget"):
         limits = [
             f"{name}={getattr(budget, name)}"
-            for name in ("nodes", "edges", "graphs", "static")
+            for name in ("nodes", "edges", "graphs", "static", "spare_nodes")
             if getattr(budget, name)
         ]
         size = f"Budget({', '.join(limits)})"

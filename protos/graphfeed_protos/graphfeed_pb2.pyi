@@ -105,7 +105,7 @@ class DescribeRequest(_message.Message):
     def __init__(self, protocol_version: _Optional[int] = ..., dataset: _Optional[str] = ...) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("dataset", "num_samples", "source_samples", "bytes", "fingerprint", "fields", "warnings")
+    __slots__ = ("dataset", "num_samples", "source_samples", "bytes", "fingerprint", "fields", "warnings", "spare_nodes")
     DATASET_FIELD_NUMBER: _ClassVar[int]
     NUM_SAMPLES_FIELD_NUMBER: _ClassVar[int]
     SOURCE_SAMPLES_FIELD_NUMBER: _ClassVar[int]
@@ -113,6 +113,7 @@ class Description(_message.Message):
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     FIELDS_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    SPARE_NODES_FIELD_NUMBER: _ClassVar[int]
     dataset: str
     num_samples: int
     source_samples: int
@@ -120,7 +121,8 @@ class Description(_message.Message):
     fingerprint: str
     fields: _containers.RepeatedCompositeFieldContainer[Field]
     warnings: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, dataset: _Optional[str] = ..., num_samples: _Optional[int] = ..., source_samples: _Optional[int] = ..., bytes: _Optional[int] = ..., fingerprint: _Optional[str] = ..., fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
+    spare_nodes: int
+    def __init__(self, dataset: _Optional[str] = ..., num_samples: _Optional[int] = ..., source_samples: _Optional[int] = ..., bytes: _Optional[int] = ..., fingerprint: _Optional[str] = ..., fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ..., spare_nodes: _Optional[int] = ...) -> None: ...
 
 class Field(_message.Message):
     __slots__ = ("name", "rule", "dtype", "shape", "categories", "fingerprint")
@@ -169,7 +171,7 @@ class ColumnReply(_message.Message):
     def __init__(self, dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class StreamRequest(_message.Message):
-    __slots__ = ("protocol_version", "dataset", "fingerprint", "batch_size", "budget", "shuffle", "seed", "tail", "rank", "world_size", "fields", "format", "subset", "weights", "draws", "start", "job", "pid")
+    __slots__ = ("protocol_version", "dataset", "fingerprint", "batch_size", "budget", "shuffle", "seed", "tail", "rank", "world_size", "fields", "format", "subset", "weights", "draws", "start", "job", "pid", "follow_batch")
     PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
     DATASET_FIELD_NUMBER: _ClassVar[int]
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
@@ -188,6 +190,7 @@ class StreamRequest(_message.Message):
     START_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
     PID_FIELD_NUMBER: _ClassVar[int]
+    FOLLOW_BATCH_FIELD_NUMBER: _ClassVar[int]
     protocol_version: int
     dataset: str
     fingerprint: str
@@ -206,19 +209,22 @@ class StreamRequest(_message.Message):
     start: Position
     job: str
     pid: int
-    def __init__(self, protocol_version: _Optional[int] = ..., dataset: _Optional[str] = ..., fingerprint: _Optional[str] = ..., batch_size: _Optional[int] = ..., budget: _Optional[_Union[Budget, _Mapping]] = ..., shuffle: _Optional[bool] = ..., seed: _Optional[int] = ..., tail: _Optional[str] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., fields: _Optional[_Iterable[str]] = ..., format: _Optional[str] = ..., subset: _Optional[bytes] = ..., weights: _Optional[bytes] = ..., draws: _Optional[int] = ..., start: _Optional[_Union[Position, _Mapping]] = ..., job: _Optional[str] = ..., pid: _Optional[int] = ...) -> None: ...
+    follow_batch: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, protocol_version: _Optional[int] = ..., dataset: _Optional[str] = ..., fingerprint: _Optional[str] = ..., batch_size: _Optional[int] = ..., budget: _Optional[_Union[Budget, _Mapping]] = ..., shuffle: _Optional[bool] = ..., seed: _Optional[int] = ..., tail: _Optional[str] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., fields: _Optional[_Iterable[str]] = ..., format: _Optional[str] = ..., subset: _Optional[bytes] = ..., weights: _Optional[bytes] = ..., draws: _Optional[int] = ..., start: _Optional[_Union[Position, _Mapping]] = ..., job: _Optional[str] = ..., pid: _Optional[int] = ..., follow_batch: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Budget(_message.Message):
-    __slots__ = ("nodes", "edges", "graphs", "static")
+    __slots__ = ("nodes", "edges", "graphs", "static", "spare_nodes")
     NODES_FIELD_NUMBER: _ClassVar[int]
     EDGES_FIELD_NUMBER: _ClassVar[int]
     GRAPHS_FIELD_NUMBER: _ClassVar[int]
     STATIC_FIELD_NUMBER: _ClassVar[int]
+    SPARE_NODES_FIELD_NUMBER: _ClassVar[int]
     nodes: int
     edges: int
     graphs: int
     static: bool
-    def __init__(self, nodes: _Optional[int] = ..., edges: _Optional[int] = ..., graphs: _Optional[int] = ..., static: _Optional[bool] = ...) -> None: ...
+    spare_nodes: int
+    def __init__(self, nodes: _Optional[int] = ..., edges: _Optional[int] = ..., graphs: _Optional[int] = ..., static: _Optional[bool] = ..., spare_nodes: _Optional[int] = ...) -> None: ...
 
 class Position(_message.Message):
     __slots__ = ("epoch", "earlier", "step")
@@ -239,18 +245,22 @@ class Leg(_message.Message):
     def __init__(self, world_size: _Optional[int] = ..., steps: _Optional[int] = ...) -> None: ...
 
 class StreamHeader(_message.Message):
-    __slots__ = ("steps_per_epoch", "steps_in_leg", "arrays", "tree", "warnings")
+    __slots__ = ("steps_per_epoch", "steps_in_leg", "arrays", "tree", "warnings", "follow_batch", "spare_nodes")
     STEPS_PER_EPOCH_FIELD_NUMBER: _ClassVar[int]
     STEPS_IN_LEG_FIELD_NUMBER: _ClassVar[int]
     ARRAYS_FIELD_NUMBER: _ClassVar[int]
     TREE_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    FOLLOW_BATCH_FIELD_NUMBER: _ClassVar[int]
+    SPARE_NODES_FIELD_NUMBER: _ClassVar[int]
     steps_per_epoch: int
     steps_in_leg: int
     arrays: _containers.RepeatedCompositeFieldContainer[Array]
     tree: str
     warnings: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, steps_per_epoch: _Optional[int] = ..., steps_in_leg: _Optional[int] = ..., arrays: _Optional[_Iterable[_Union[Array, _Mapping]]] = ..., tree: _Optional[str] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
+    follow_batch: _containers.RepeatedScalarFieldContainer[str]
+    spare_nodes: int
+    def __init__(self, steps_per_epoch: _Optional[int] = ..., steps_in_leg: _Optional[int] = ..., arrays: _Optional[_Iterable[_Union[Array, _Mapping]]] = ..., tree: _Optional[str] = ..., warnings: _Optional[_Iterable[str]] = ..., follow_batch: _Optional[_Iterable[str]] = ..., spare_nodes: _Optional[int] = ...) -> None: ...
 
 class Array(_message.Message):
     __slots__ = ("dtype", "ndim", "host")

@@ -77,7 +77,11 @@ def _compile_store(node: Node, compile_node: Callable[[Node], Build]) -> Callabl
     children = {key_of(key): child for key, child in node["children"]}
     has_count = children.pop("num_nodes", None) and "nodes" in node
     items = compile_items(list(children.values()), compile_node)
-    separable = {key: child for key, child in children.items() if "slices" in child or "children" in child}
+    separable = {
+        key: child
+        for key, child in children.items()
+        if "slices" in child or ("children" in child and "is_gained" not in child)
+    }
 
     def fill(store: Any, parts: list[Any]) -> tuple[dict[Any, Any], dict[Any, Any]]:
         store._mapping.update(zip(children, items(parts)))

@@ -11,6 +11,7 @@ from torch.utils.data import get_worker_info
 
 from graphfeed_common.rank_settings import shared_settings
 from graphfeed_protos import graphfeed_pb2 as pb
+from graphfeed_protos.errors import UsageError
 from graphfeed_protos.methods import LAYOUT_BYTES
 
 from .._distributed import peers, ranks
@@ -46,7 +47,7 @@ class Session:
 
     @property
     def steps_per_epoch(self) -> int:
-        self._header = self._header or self._link.call("Plan", self._request)
+        self._header = self._header or self._checked(self._link.call("Plan", self._request))
         return self._header.steps_per_epoch
 
     def begin(self, start: Position) -> int:
@@ -63,7 +64,7 @@ class Session:
                 self._request.job = f"{job} {peers.ordinal('settings', description.dataset, self._settings)}"
         steps = self._header.steps_per_epoch if self._header else 0
         if start.earlier or not self._is_announced:
-            self._header = header = self._link.open(self._request, start)
+            self._header = header = self._checked(self._link.open(self._request, start))
             self._is_announced, steps = True, header.steps_in_leg
             messages += [*description.warnings, *header.warnings]
         warn(description.dataset, [message for message in messages if message not in self._warned])
@@ -87,6 +88,14 @@ class Session:
         if self._watch and steps - start.step >= _FEWEST_STEPS_WATCHED:
             raws = chain(islice(raws, (steps - start.step) // 2), self._compare_epochs(self._watch, start.epoch), raws)
         return self._delivery.batches(raws)
+
+    def _checked(self, header: pb.StreamHeader) -> pb.StreamHeader:
+        """A server passes over the parts of a request that are newer than itself."""
+        if self._request.follow_batch and not header.follow_batch:
+            raise UsageError("The server is too old for follow_batch=. Upgrade graphfeed on the server side.")
+        if self._request.budget.spare_nodes != header.spare_nodes:
+            raise UsageError("The server is too old for this static Budget. Upgrade graphfeed on the server side.")
+        return header
 
     def _compare_epochs(self, watch: peers.EpochWatch, epoch: int) -> Iterator[RawBatch]:
         """Yields nothing: chained between two batches, it runs once and adds no work to the others."""

@@ -176,6 +176,14 @@ class Cursor:
         self.moves += 1
 
 
+def has_spare_nodes(state: Any) -> bool:
+    """Whether a state's Budget names them. Version 0.1 never did, and refuses such a state as of other settings."""
+    try:
+        return "spare_nodes=" in state["settings"]["batch_size"]
+    except (KeyError, TypeError, IndexError):
+        return False  # `restore` says what is wrong
+
+
 def _count(value: Any) -> int:
     if type(value) is not int or not 0 <= value < 2**63:
         raise ValueError

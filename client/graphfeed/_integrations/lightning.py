@@ -64,6 +64,17 @@ class Fit:
         if has_more and self._sets_length and (batches.is_last_batch or batches.current.ready >= self._length):
             self._count_from(0)
 
+    def follow_length(self, former: int) -> None:
+        """A state has brought another plan, after Lightning has read the former one's length."""
+        loop, loaders, before = self._loop, self._loop._combined_loader, self._length
+        at = [each is self._loader for each in loaders.flattened].index(True)
+        limit, length = loaders.limits[at], len(self._dataset)
+        loaders.limits[at] = length if limit == former else min(limit, length)
+        if loop.max_batches == before:  # or else it has yet to work out these
+            loop.max_batches = loop._data_fetcher.length = self._length
+            if loop.trainer.val_check_batch == before:
+                loop.trainer.val_check_batch = self._length
+
     def settle_position(self, world_size: int) -> list[str]:
         """Before a pass. Returns warnings."""
         self.load_unread_state()

@@ -20,6 +20,7 @@ from .operations import (
     FILL,
     FIRST_NODES,
     INDEX,
+    IS_SPREAD,
     ITEMSIZE,
     KIND,
     LENGTH,
@@ -31,6 +32,7 @@ from .operations import (
     WIDTH,
 )
 from .pad import dimension, pad
+from .spread import spread
 
 # The places in `constants`.
 TABLE, TABLE_ITEMSIZE, STATIC_GRAPHS, STAGE, SCRATCH = range(5)
@@ -74,6 +76,9 @@ def collate_steps(
             out = targets[done] + layout[operation[AT]]
             if operation[KIND] < PAD:
                 join(operation, gathered, members, graphs, out, constants[STAGE], constants[SCRATCH], streams)
+                if operation[IS_SPREAD]:
+                    fence()
+                    spread(operation, gathered, members, layout, out)
             elif operation[KIND] == PAD:
                 pad(operation, gathered, members, graphs, layout, out, constants[SCRATCH])
             else:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,12 +15,7 @@ from ..rules.schema import ONE, Dataset, Field, Ref
 from . import operations as k
 from .cache_lines import LINE
 from .convert import find_conversion
-
-
-@dataclass
-class StaticShape:
-    graphs: int
-    capacities: dict[int, int]  # the padded total of each column of lengths
+from .static import StaticShape, corners, ends_with_positions, has_corners
 
 
 class Program:
@@ -34,6 +28,7 @@ class Program:
         self.template = [0] * LAYOUT_ARRAYS
         self._kept: list[np.ndarray] = []
         self._slices: dict[Ref, int] = {}
+        self._ends = {ends.field.name: ends for ends in ends_with_positions(dataset)} if static else {}
 
     def field(self, field: Field) -> int:
         shape = [size or 0 for size in field.shape]
@@ -50,6 +45,10 @@ class Program:
             return self._add(k.PAD, field.dtype, [0, *shape], Ref(ONE), entries, field.dims)
         axis = field.axis
         entries |= {k.AXIS: axis, k.ROWS: math.prod(shape[:axis]), k.WIDTH: math.prod(shape[axis + 1 :])}
+        if has_corners(field) and any(field.dims[0] in ends.field.nodes for ends in self._ends.values()):
+            entries |= {k.IS_SPREAD: 1, k.FILL: self._keep(corners(field))}
+        elif field.name in self._ends:
+            entries |= {k.IS_SPREAD: 1, k.FIRST_END: self._ends[field.name].first}
         if field.join == "concat":
             return self._add(k.CONCAT, field.dtype, shape, field.dims[axis], entries)
         entries |= {k.FIRST_NODES: field.nodes[0].column, k.OTHER_NODES: field.nodes[-1].column}
@@ -57,8 +56,8 @@ class Program:
             k.INDEX, field.dtype, shape, field.dims[axis], entries | {k.ENDS: shape[axis - 1] if axis else 1}
         )
 
-    def batch(self, nodes: Ref) -> int:
-        return self._add(k.BATCH, "int64", [0], nodes)
+    def batch(self, lengths: Ref) -> int:
+        return self._add(k.BATCH, "int64", [0], lengths)
 
     def ptr(self, lengths: Ref) -> int:
         return self._add(k.PTR, "int64", [0], lengths)

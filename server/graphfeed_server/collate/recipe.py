@@ -8,18 +8,21 @@ from graphfeed_protos.errors import UsageError, choices
 
 from ..rules.reserved import lengths_key, marked_groups
 from ..rules.schema import ONE, Field, Group, Ref, child_name
+from .follow import find_followed, followed_keys
 from .program import Program
+from .static import check_can_pad
 
 Node = dict[str, Any]
 
 
 class Recipe:
-    def __init__(self, program: Program, fields: Sequence[str], batch_format: str) -> None:
+    def __init__(self, program: Program, fields: Sequence[str], batch_format: str, follow_batch: Sequence[str]) -> None:
         self._program, self._dataset = program, program.dataset
         self._fields, self._format = list(fields), batch_format
         self._known: list[str] = []
         self._included: set[str] = set()
         self._marked = marked_groups(self._dataset)
+        self._followed = {id(each): each for each in find_followed(self._dataset, follow_batch)}
         if batch_format == "pyg" and not any(group.is_graph and group.is_mapping for group in self._dataset.groups):
             raise UsageError(f'{self._dataset.name} holds no graphs, so format="pyg" cannot apply. Use format="auto".')
         root = self._dataset.root
@@ -43,6 +46,11 @@ class Recipe:
         padded = [field for field in self._dataset.fields if field.join == "pad" and not field.fill]
         return [field.name for field in padded if field is root or field.name in self._included]
 
+    @property
+    def unfollowed(self) -> list[str]:
+        """Sparse fields that follow_batch names. PyG gives them no keys either."""
+        return [each.name for each in self._followed.values() if _is_joined_sparse(each)]
+
     def _group(self, group: Group, within_pyg: bool, parent: Group | None = None) -> Node:
         is_store = bool(parent and parent.kind == "hetero" and group.kind == "data")
         is_pyg = group.kind in ("data", "hetero") if self._format == "auto" else self._format == "pyg"
@@ -59,12 +67,23 @@ class Recipe:
             else:
                 makers[key] = partial(self._group, child, is_pyg or within_pyg, group)
 
+        always = {"batch", "ptr"} if is_pyg else set()
+        for key, child in group.children.items():
+            if id(child) in self._followed and not _is_joined_sparse(child):
+                keys = followed_keys(key)
+                for new_key, add in zip(keys, (self._program.batch, self._program.ptr)):
+                    gained[new_key] = partial(_follow, child, add)
+                # They come with their field, unless `fields` chooses between them.
+                is_chosen = any(child_name(group.name, each) in self._fields for each in keys)
+                if not is_chosen and self._is_wanted(child.name, isinstance(child, Group)):
+                    always.update(keys)
+
         children = []
         for key, make in (makers | gained).items():
             name = child_name(group.name, key)
             self._known.append(name)
             is_group = isinstance(group.children.get(key), Group)
-            if self._is_wanted(name, is_group) or (is_pyg and key in ("batch", "ptr")):
+            if self._is_wanted(name, is_group) or key in always:
                 self._included.add(name)
                 children.append([key, make()])
         kind = (
@@ -117,19 +136,36 @@ class Recipe:
 
     def _field(self, field: Field, within_pyg: bool) -> Node:
         program = self._program
+        if program.static:
+            check_can_pad(self._dataset, field, program.static)
         node: Node = {"kind": "array", "array": program.field(field)}
-        if field.sparse and program.static:
-            raise UsageError(f"{field.name} is sparse, so a static Budget cannot pad it. Leave it out of fields=.")
         if field.sparse:
             node |= {"kind": "sparse", "layout": field.sparse[0], "rule": field.sparse[1]}
         elif field.join == "list":
             node |= {"kind": "values", "static": bool(program.static)}
         if within_pyg:  # what Batch.to_data_list needs
             is_joined = field.join in ("concat", "index")
-            node["slices"] = program.slices(field.dims[field.axis] if is_joined else Ref(ONE))
+            node["slices"] = program.slices(_length(field))
             node["increments"] = [program.slices(nodes) for nodes in dict.fromkeys(field.nodes)]
             node["axis"] = field.axis if is_joined or not field.shape else None
         return node
+
+
+def _length(field: Field) -> Ref:
+    """How much of the batch's joined dimension each sample takes."""
+    return field.dims[field.axis] if field.join in ("concat", "index") else Ref(ONE)
+
+
+def _is_joined_sparse(node: Field | Group) -> bool:
+    return isinstance(node, Field) and node.sparse is not None and node.sparse[1] in ("concat", "index")
+
+
+def _follow(node: Field | Group, add: Callable[[Ref], int]) -> Node:
+    """An array for a field, and a dict or list of them for a container."""
+    if isinstance(node, Field):
+        return {"kind": "array", "array": add(_length(node))}
+    children = [[key, _follow(child, add)] for key, child in node.children.items() if not _is_joined_sparse(child)]
+    return {"kind": "dict" if node.is_mapping else "list", "children": children, "is_gained": True}
 
 
 def _array(add: Callable[[], int]) -> Node:

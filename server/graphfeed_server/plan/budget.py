@@ -22,6 +22,24 @@ class Cut:
     owners: np.ndarray  # the rank of each place in the order
 
 
+@dataclass
+class FillerRoom:
+    """In a static batch, filler edges need several filler nodes to have a length."""
+
+    limits: Limits  # that leave those nodes; the nodes come first, and a graph that has more counts as the limit
+    edges: np.ndarray  # [samples, kinds of edge]
+    capacities: np.ndarray  # to which each kind is padded
+
+    def is_left_by(self, order: np.ndarray, found: Cut, world_size: int) -> bool:
+        """In every batch that has filler edges."""
+        batches = np.repeat(np.arange(len(found.ends)) * world_size, np.diff(found.ends, prepend=0)) + found.owners
+        is_full = np.bincount(batches, self.limits.sizes[order, 0]) > self.limits.limits[0]
+        return not any(
+            (np.bincount(batches, edges[order])[is_full] < capacity).any()
+            for edges, capacity in zip(self.edges.T, self.capacities)
+        )
+
+
 def fewest_steps(order: np.ndarray, limits: Limits, world_size: int) -> int:
     """With each step as full as we can make it."""
     found = _try(order, limits, world_size, 0, even=False)

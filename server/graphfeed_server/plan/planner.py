@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -62,46 +63,81 @@ class FixedPlanner:
 
 @dataclass
 class BudgetPlanner:
+    """With a `room`, it plans as without, and turns to the room's limits only where a cut does not leave that room."""
+
     sampling: Sampling
     limits: budget.Limits
     world_size: int
+    room: budget.FillerRoom | None = None
 
     # Not a cached_property: before Python 3.12, its one lock would have every stream wait for this one's plan.
     _steps: int = 0
+    _fitting_probe: int = _PROBE  # the attempt whose order is known to fit the steps
 
     @property
     def steps_per_epoch(self) -> int:
         self._steps = self._steps or self._count_steps()
         return self._steps
 
+    @property
+    def _probes(self) -> range:
+        count = min(8, max(1, 2_000_000 // self.sampling.length)) if self.sampling.is_random else 1
+        return range(_PROBE, _PROBE + count)
+
     def _count_steps(self) -> int:
+        steps = self._steps_within(self.limits, 0)
+        if not self.room:
+            return steps
+        # If few orders fit, many epochs would fall back on the same one.
+        wanted = -(-len(self._probes) // 4)
+        fitting = (probe for probe in self._probes if self._cut(self.sampling.order(0, probe), steps))
+        if len(found := list(islice(fitting, wanted))) < wanted:
+            return self._steps_within(self.room.limits, steps)
+        self._fitting_probe = found[0]
+        return steps
+
+    def _steps_within(self, limits: budget.Limits, least: int) -> int:
         """What several probe orders need, and 1% more. The first probe is known to fit."""
         length, is_random = self.sampling.length, self.sampling.is_random
-        probes = min(8, max(1, 2_000_000 // length)) if is_random else 1
         needed = max(
-            budget.fewest_steps(self.sampling.order(0, _PROBE + probe), self.limits, self.world_size)
-            for probe in range(probes)
+            budget.fewest_steps(self.sampling.order(0, probe), limits, self.world_size) for probe in self._probes
         )
-        steps = max(needed, min(needed + is_random * needed // 100, length // self.world_size))
-        return len(budget.cut_from(self.sampling.order(0, _PROBE), self.limits, self.world_size, steps).ends)
+        steps = max(least, needed, min(needed + is_random * needed // 100, length // self.world_size))
+        return len(budget.cut_from(self.sampling.order(0, _PROBE), limits, self.world_size, steps).ends)
 
     def share(self, rank: int, epoch: int, earlier: Legs = ()) -> Share:
         world_sizes = [*(world_size for world_size, _ in earlier), self.world_size]
-        first = BudgetPlanner(self.sampling, self.limits, world_sizes[0]) if earlier else self
+        first = BudgetPlanner(self.sampling, self.limits, world_sizes[0], self.room) if earlier else self
         order, found = first._whole_epoch(epoch)
         for (_, steps), world_size in zip(earlier, world_sizes[1:]):
             order = _after(order, found.ends, steps)
             if not len(order):
                 return Share(order, np.zeros(1, np.int64), np.zeros(0, np.int64))
-            found = budget.cut_from(order, self.limits, world_size, budget.fewest_steps(order, self.limits, world_size))
+            found = _shortest_cut(order, self.limits, world_size)
+            if self.room and not self.room.is_left_by(order, found, world_size):
+                found = _shortest_cut(order, self.room.limits, world_size)
         return budget.share_of(order, found, rank)
 
     def _whole_epoch(self, epoch: int) -> tuple[np.ndarray, budget.Cut]:
-        for each in [*((epoch, attempt) for attempt in range(_ATTEMPTS)), (0, _PROBE)]:
+        steps = self.steps_per_epoch
+        for each in [*((epoch, attempt) for attempt in range(_ATTEMPTS)), (0, self._fitting_probe)]:
             order = self.sampling.order(*each)
-            if found := budget.cut(order, self.limits, self.world_size, self.steps_per_epoch):
+            if found := self._cut(order, steps):
                 return order, found
-        raise AssertionError("the probe order fitted when the step count was fixed")
+        # Dealing is greedy, so the probe may fit the room's limits and yet not the wider ones.
+        found = budget.cut(order, self.room.limits, self.world_size, steps) if self.room else None
+        assert found, "the probe order fitted when the step count was fixed"
+        return order, found
+
+    def _cut(self, order: np.ndarray, steps: int) -> budget.Cut | None:
+        found = budget.cut(order, self.limits, self.world_size, steps)
+        if not found or not self.room or self.room.is_left_by(order, found, self.world_size):
+            return found
+        return budget.cut(order, self.room.limits, self.world_size, steps)
+
+
+def _shortest_cut(order: np.ndarray, limits: budget.Limits, world_size: int) -> budget.Cut:
+    return budget.cut_from(order, limits, world_size, budget.fewest_steps(order, limits, world_size))
 
 
 def _after(order: np.ndarray, ends: np.ndarray, steps: int) -> np.ndarray:

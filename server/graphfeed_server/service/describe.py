@@ -8,6 +8,7 @@ from graphfeed_protos import graphfeed_pb2 as pb
 from graphfeed_protos.dtypes import DTYPES
 from graphfeed_protos.errors import UsageError, choices
 
+from ..collate.static import spare_nodes
 from ..rules.fingerprint import field_fingerprint
 from ..rules.schema import Dataset, Field
 
@@ -15,6 +16,7 @@ _LARGEST_COLUMN = 2**31 - 2**20  # a protobuf message ends at 2 GiB
 
 
 def describe(dataset: Dataset) -> pb.Description:
+    spare = spare_nodes(dataset)
     return pb.Description(
         dataset=dataset.name,
         num_samples=len(dataset),
@@ -23,6 +25,8 @@ def describe(dataset: Dataset) -> pb.Description:
         fingerprint=dataset.fingerprint,
         fields=[_describe_field(field) for field in dataset.fields],
         warnings=dataset.warnings + [drop for drop in dataset.drops if drop.startswith("skipped")],
+        # Several kinds of node are each padded to a total of our choice, which has the room without another plan.
+        spare_nodes=spare if spare > 1 and len(dataset.node_counts) == 1 else 0,
     )
 
 

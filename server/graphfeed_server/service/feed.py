@@ -32,7 +32,7 @@ class Feed:
             raise UsageError(f"There is no format {request.format!r}. {choices(request.format, _FORMATS)}")
         self._plan = plan_stream(dataset, request)
         program = Program(dataset, self._plan.static)
-        recipe = Recipe(program, request.fields, request.format or "auto")
+        recipe = Recipe(program, request.fields, request.format or "auto", request.follow_batch)
         self._collator = Collator(program)
         self._guard = Guard(field.data for field in dataset.fields)
         self._shares: dict[Leg, Future[Share]] = {}
@@ -45,6 +45,8 @@ class Feed:
             arrays=program.arrays,
             tree=json.dumps(recipe.tree),
             warnings=self._warnings(recipe),
+            follow_batch=request.follow_batch,
+            spare_nodes=request.budget.spare_nodes,
         )
 
     @property
@@ -106,9 +108,10 @@ class Feed:
             f"{name} is padded with 0, and only a dict can gain its lengths. Make samples dicts, or use pad:VALUE."
             for name in recipe.unmarked_padding
         ]
+        warnings += [f"{name} is sparse, so follow_batch adds no keys for it, as in PyG." for name in recipe.unfollowed]
         if (has_repeats or self._plan.static) and not recipe.marks_filler:
             warnings.append(
                 "some batches hold filler samples, and have no sample_mask to mark them. "
                 "Add it to fields=, or make each sample a dict."
             )
-        return warnings
+        return [*warnings, *self._plan.warnings]

@@ -1,5 +1,6 @@
 """Checks a stream request against its dataset, and makes its planner."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,11 +9,11 @@ from graphfeed_protos import graphfeed_pb2 as pb
 from graphfeed_protos.errors import LimitError, UsageError, choices
 
 from .. import memory
-from ..collate.program import StaticShape
+from ..collate.static import CORNERS, StaticShape, ends_with_positions, spare_nodes
 from ..plan import budget
 from ..plan.planner import BudgetPlanner, FixedPlanner, Legs, Sampling
 from ..plan.steps import TAILS, Share
-from ..rules.schema import FIRST_STORED, Dataset
+from ..rules.schema import FIRST_STORED, Dataset, Ref
 
 MAX_WORLD_SIZE = 2**20
 _MAX_BUDGET = 2**40
@@ -26,6 +27,7 @@ class StreamPlan:
     rank: int
     rows: np.ndarray | None  # of the subset, in the dataset
     static: StaticShape | None = None
+    warnings: Sequence[str] = ()
 
     def share(self, epoch: int, earlier: Legs) -> Share:
         if any(not 0 < world_size <= MAX_WORLD_SIZE for world_size, _ in earlier):
@@ -53,7 +55,8 @@ def plan_stream(dataset: Dataset, request: pb.StreamRequest) -> StreamPlan:
         if tail == "pad":
             raise UsageError('tail="pad" gives every rank as many graphs, which a Budget cannot. Use tail="exact".')
         limits, static = _limits(dataset, rows, sampling, request.budget)
-        return StreamPlan(BudgetPlanner(sampling, limits, world_size), request.rank, rows, static)
+        room, warnings = _filler_room(dataset, rows, request.budget, limits, static) if static else (None, [])
+        return StreamPlan(BudgetPlanner(sampling, limits, world_size, room), request.rank, rows, static, warnings)
     if not request.batch_size:
         raise UsageError("batch_size must be at least 1; got 0.")
     planner = FixedPlanner(sampling, request.batch_size, tail, world_size)
@@ -110,6 +113,8 @@ def _limits(
         raise UsageError(f"A Budget needs nodes, edges or graphs, each from 1 to {_MAX_BUDGET:,}.")
     # A static batch keeps room for one filler graph, with a node for the filler edges to point at.
     spare = {"nodes": given.static * len(dataset.node_counts), "edges": 0, "graphs": int(given.static)}
+    if given.static and len(dataset.edge_counts) == 1:  # and an edge, if an index numbers edges
+        spare["edges"] = int(dataset.edge_counts[0] in _numbered(dataset))
     drawn = sampling.cumulative_weights is None or np.diff(sampling.cumulative_weights, prepend=0) > 0
 
     sizes, limits = [], []
@@ -148,6 +153,7 @@ def _static_shape(dataset: Dataset, chosen: np.ndarray | slice, given: pb.Budget
         return limit
 
     lengths = [field.dims[field.axis] for field in dataset.fields if field.join in ("concat", "index")]
+    spare = dict.fromkeys(_numbered(dataset), 1) | dict.fromkeys(dataset.node_counts, spare_nodes(dataset))
     capacities = {}
     for ref in dict.fromkeys([*dataset.node_counts, *lengths]):
         if given.nodes and dataset.node_counts == [ref]:
@@ -155,8 +161,47 @@ def _static_shape(dataset: Dataset, chosen: np.ndarray | slice, given: pb.Budget
         elif given.edges and dataset.edge_counts == [ref]:
             capacities[ref.column] = given.edges
         elif ref.column >= FIRST_STORED:
-            capacities[ref.column] = add_limit(dataset.values(ref)[chosen]) + (ref in dataset.node_counts)
+            capacities[ref.column] = add_limit(dataset.values(ref)[chosen]) + spare.get(ref, 0)
     graphs = given.graphs or add_limit(np.ones(len(known.sizes), np.int64)) + 1
     if graphs > _MAX_STATIC_GRAPHS:
         raise UsageError(f"A static batch holds at most {_MAX_STATIC_GRAPHS:,} graphs. Set a lower Budget(graphs=...).")
     return StaticShape(graphs, capacities)
+
+
+def _numbered(dataset: Dataset) -> set[Ref]:
+    """What indexes point at."""
+    return {ref for field in dataset.fields if field.join == "index" for ref in field.nodes}
+
+
+def _filler_room(
+    dataset: Dataset, rows: np.ndarray | None, given: pb.Budget, limits: budget.Limits, static: StaticShape
+) -> tuple[budget.FillerRoom | None, list[str]]:
+    """Where the Budget itself sets the nodes' total, only the plan can leave several for filler. Also warns."""
+    needed = spare_nodes(dataset)
+    if needed == 1 or not given.nodes or len(dataset.node_counts) > 1:
+        return None, []
+    risk = "the filler edges have length 0, which can make gradients NaN even where they are masked"
+    if given.spare_nodes <= 1:
+        return None, [
+            f"this run keeps the plan of graphfeed 0.1, so that its saved states stay valid. In a batch with fewer "
+            f"than {needed} filler nodes, {risk}. For a plan without such batches, make a new dataset with a "
+            "current client, and call set_epoch() in place of load_state_dict()."
+        ]
+    chosen, spare = slice(None) if rows is None else rows, min(given.spare_nodes, CORNERS)
+    lengths = list(dict.fromkeys(ends.field.dims[ends.field.axis] for ends in ends_with_positions(dataset)))
+    edges = np.column_stack([dataset.values(ref)[chosen] for ref in lengths])
+    capacities = np.array([static.capacities[ref.column] for ref in lengths])
+    nodes, most = limits.sizes[:, 0], max(given.nodes - spare, 1)
+    narrower = budget.Limits(
+        np.column_stack([np.minimum(nodes, most), limits.sizes[:, 1:]]),
+        np.append(most, limits.limits[1:]),
+        limits.balanced,
+    )
+    warnings = []
+    if (exposed := nodes * (edges < capacities).any(1)).max() > max(given.nodes - spare, 0):
+        index, largest = dataset.values(dataset.positions)[chosen][exposed.argmax()], int(exposed.max())
+        warnings.append(
+            f"sample {index} has {largest:,} nodes, which leaves fewer than {spare} of the Budget's {given.nodes:,} "
+            f"for filler. In its batch {risk}. Raise nodes to at least {largest + spare:,}."
+        )
+    return budget.FillerRoom(narrower, edges, capacities), warnings
