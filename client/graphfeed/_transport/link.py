@@ -123,7 +123,8 @@ class Link:
         request.pid = os.getpid()
         stream = transport.open(request, position, deadline)
         # Our caller goes on reading batches by the first header that it saw.
-        form = (stream.header.steps_per_epoch, stream.header.tree, list(stream.header.arrays))
+        header = stream.header
+        form = (header.steps_per_epoch, header.spare_nodes, header.tree, list(header.arrays))
         if self._promised and self._promised[0] is request and self._promised[1] != form:
             stream.close()
             raise GraphFeedError(
