@@ -1,33 +1,34 @@
 """A server that its users share, and that leaves with the last of them. `launch` and `run` both use it.
 
-The same sources, file times and options give the same key, and so the same files in the private folder:
+The same sources, file times and options give the same key. A server's files in the private folder share a stem, which
+is that key and a number. There is more than one number only while a server whose inputs have changed still has users.
 
-    KEY.users   each user holds a shared lock; the server waits for the exclusive one, and then exits
-    KEY.server  the server holds its lock, and it names the server's pid; whoever gets the lock starts one
-    KEY.log     what the server prints
+    STEM.users   each user holds a shared lock; the server waits for the exclusive one, and then exits
+    STEM.server  the server holds its lock, and it names the server's pid; whoever gets the lock starts one
+    STEM.inputs  what the user's code has imported and read
+    STEM.log     what the server prints
 """
 
 import contextlib
 import fcntl
-import hashlib
-import importlib.util
+import itertools
 import os
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from graphfeed_protos import PROTOCOL_VERSION
 from graphfeed_protos.errors import LoadError, UnavailableError, UsageError
 
-from . import ring_client
+from . import inputs, ring_client
 from .address import Address, private_folder
 from .deadline import Deadline
-from .load_request import LoadRequest, Source, is_python
+from .load_request import LoadRequest
 from .locks import is_current, relock, try_lock
 from .progress_display import ProgressDisplay
+from .source_key import key_of
 
 INSIDE_SERVER_VARIABLE = "GRAPHFEED_INSIDE_SERVER"
 # A source that shards itself by these would give every rank one rank's share.
@@ -44,7 +45,7 @@ class Lease:
         """Returns once the server is ready. `timeout` bounds each stretch in which its load gets nowhere."""
         if os.environ.get(INSIDE_SERVER_VARIABLE):
             raise UsageError('A source may not call launch(). Put that call under `if __name__ == "__main__":`.')
-        self._stem = str(private_folder() / _key(request, [str(address), *flags]))
+        self._stem = _choose_stem(key_of(request, [str(address), *flags]))
         self.address = address or Address(f"{self._stem}.sock")
         self._owner, self._log_start = os.getpid(), 0
         self._reaper: threading.Thread | None = None
@@ -159,7 +160,12 @@ class Lease:
 
 def sign(stem: str) -> None:
     """For the server, and not for its starter, which may be killed at any moment."""
+    Path(inputs_file(stem)).unlink(missing_ok=True)  # of a server that was killed
     Path(f"{stem}.server").write_text(str(os.getpid()))
+
+
+def inputs_file(stem: str) -> str:
+    return f"{stem}.inputs"
 
 
 def wait_for_last_user(stem: str) -> None:
@@ -172,43 +178,14 @@ def remove_files(stem: str, *, with_sockets: bool = False) -> None:
     """Only under the exclusive lock. `users` goes last, because a new one lets the next user in."""
     address = Address(f"{stem}.sock")
     sockets = [address.path, address.ring_path, address.lock_path] if with_sockets else []
-    for path in [*sockets, f"{stem}.log", f"{stem}.server", f"{stem}.users"]:
+    for path in [*sockets, f"{stem}.log", inputs_file(stem), f"{stem}.server", f"{stem}.users"]:
         Path(path).unlink(missing_ok=True)
 
 
-def _key(request: LoadRequest, extras: list[str]) -> str:
-    code = [request.scope(spec)[1] for spec in request.preprocess]
-    code += [source.location for source in request.sources if is_python(source.location)]
-    sources = tuple(
-        source if is_python(source.location) else Source(source.name, os.path.abspath(source.location))
-        for source in request.sources
-    )
-    paths = [path for source in sources if not is_python(source.location) for path in source.files()]
-    paths += [_code_file(spec.rpartition(":")[0]) for spec in code]
-    options = request.arguments()[: -len(sources)]
-    facts = [PROTOCOL_VERSION, sources, options, extras, code and os.getcwd(), [*_stamps(paths)]]
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:20]
-
-
-def _code_file(place: str) -> Path:
-    if not place.lower().endswith(".py"):
-        with contextlib.suppress(ImportError, ValueError):
-            top, *rest = place.split(".")  # finding a submodule would import its package
-            spec = importlib.util.find_spec(top)
-            packages = spec.submodule_search_locations or () if spec else ()
-            # The server looks in the current folder first, whether or not we do.
-            for module in (Path(package, *rest) for package in [os.path.abspath(top), *packages]):
-                for file in (module / "__init__.py", module.with_suffix(".py")):
-                    if file.is_file():
-                        return file
-            if spec and spec.origin:
-                return Path(spec.origin)
-    return Path(place).absolute()
-
-
-def _stamps(paths: list[Path]) -> Iterator[tuple[str, int, int]]:
-    for path in paths:
-        with contextlib.suppress(OSError):  # the server will say what is wrong with it
-            inside = [found for pattern in ("*", "raw/*", "*/raw/*") for found in path.glob(pattern)]
-            for file in sorted(filter(Path.is_file, inside)) if path.is_dir() else [path]:
-                yield str(file), file.stat().st_mtime_ns, file.stat().st_size
+def _choose_stem(key: str) -> str:
+    """That of a server whose inputs have not changed, or else the first that is free."""
+    folder = private_folder()
+    taken = sorted(str(path.with_suffix("")) for path in folder.glob(f"{key}-*.users"))
+    fresh = (stem for stem in taken if not inputs.has_changed(inputs_file(stem)))
+    numbered = (str(folder / f"{key}-{number}") for number in itertools.count())
+    return next(itertools.chain(fresh, (stem for stem in numbered if stem not in taken)))

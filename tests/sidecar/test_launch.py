@@ -197,7 +197,7 @@ def test_a_rank_that_mpirun_bound_to_one_core_does_not_bind_the_server(source):
         pytest.skip("needs two cores")
     code = (
         f"import os; os.sched_setaffinity(0, [{min(cores)}]); import sys, graphfeed;"
-        "from graphfeed_protos import calls;"
+        "from graphfeed_common import ring_client;"
         "address = ring_client.Address(graphfeed.launch(sys.argv[1]).address);"
         "print(sorted(os.sched_getaffinity(ring_client.status(address, 30).pid)))"
     )

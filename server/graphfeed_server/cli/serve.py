@@ -15,11 +15,12 @@ from typing import Any, NoReturn
 
 from graphfeed_common import lease
 from graphfeed_common.address import Address
-from graphfeed_common.load_request import LoadRequest
+from graphfeed_common.load_request import LoadRequest, is_python
 from graphfeed_protos.errors import GraphFeedError
 
 from ..load import Loader
 from ..progress import Progress
+from ..rules.schema import Dataset
 from ..service import sockets
 from ..service.core import Core, log
 from ..service.grpc_server import GrpcServer
@@ -28,6 +29,7 @@ from ..service.streams import Limits
 from ..store.mapped_files import raise_descriptor_limit
 from .inspect import summary
 from .show_progress import showing
+from .watch_inputs import ignore_users_bytecode, recording
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _TRAINER_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)  # a scheduler may send these to every process of a job
@@ -114,7 +116,7 @@ class Serving:
         try:
             # A leased server's starter shows the progress, and then our log.
             with contextlib.redirect_stdout(sys.stderr) if self.lease_stem else showing(progress):
-                datasets = Loader(self.request, progress).load()
+                datasets = self._load(progress)
             self._stop_on_signals()  # a source may have set its own handlers
             for dataset in datasets:
                 log.info("\n".join(summary(dataset)))
@@ -129,6 +131,15 @@ class Serving:
                 raise
         while True:
             time.sleep(0.5)  # not for ever: a signal that reaches another thread does not wake this one
+
+    def _load(self, progress: Progress) -> list[Dataset]:
+        request = self.request
+        with contextlib.ExitStack() as watching:
+            if request.preprocess or request.trust or any(is_python(source.location) for source in request.sources):
+                ignore_users_bytecode()
+                if self.lease_stem:
+                    watching.enter_context(recording(lease.inputs_file(self.lease_stem)))
+            return Loader(request, progress).load()
 
     def _leave_with_last_user(self, stem: str) -> None:
         lease.wait_for_last_user(stem)
