@@ -208,11 +208,18 @@ class RemoteGraphDataset(IterableDataset[Any]):
             )
         return self._view(selection)
 
-    def split(self, sizes: Sequence[float], seed: int = 0, group_by: Any = None) -> list["RemoteGraphDataset"]:
-        """Random parts, by fractions or counts. Samples equal in `group_by`, a field or array, stay together."""
+    def split(
+        self, sizes: Sequence[float], seed: int = 0, group_by: Any = None, *, balance: bool = False
+    ) -> list["RemoteGraphDataset"]:
+        """Random parts, by fractions or counts. Samples equal in `group_by`, a field or array, stay together.
+
+        With `balance`, groups are dealt so that the parts come close to their sizes.
+        """
         own = self._divisible_indices()
         groups = self.column(group_by) if isinstance(group_by, str) else group_by
-        return [self._view(part) for part in selections.split(own, sizes, seed, groups)]
+        parts, warnings = selections.split(own, sizes, seed, groups, balance)
+        warn(self._link.describe().dataset, warnings)
+        return [self._view(part) for part in parts]
 
     def weighted(self, weights: Any, num_samples: int | None = None) -> "RemoteGraphDataset":
         """Draws each epoch anew, with replacement. There is one weight for each sample, in `column`'s order."""

@@ -11,6 +11,10 @@ import torch
 from graphfeed_protos.errors import UsageError
 
 from .._options import whole_number
+from .groups import deal_balanced, deal_in_order
+
+# A part draws a warning when it misses its size by more than both of these.
+_FAR_OFF, _FEW_SAMPLES = 0.25, 2
 
 
 @dataclass(frozen=True)
@@ -46,8 +50,12 @@ def subset(indices: Any, own: np.ndarray, stored: np.ndarray, source_samples: in
     return Selection(kept, dropped=len(wanted) - len(kept))
 
 
-def split(own: np.ndarray, sizes: Sequence[float], seed: int, groups: Any) -> list[Selection]:
-    """Each part keeps the dataset's order. A group is never divided."""
+def split(
+    own: np.ndarray, sizes: Sequence[float], seed: int, groups: Any, balance: bool
+) -> tuple[list[Selection], list[str]]:
+    """The parts, and warnings. Each part keeps the dataset's order. A group is never divided."""
+    if balance not in (True, False):
+        raise UsageError(f"balance must be True or False; got {balance!r}.")
     ends = _part_ends(sizes, len(own))
     labels = own if groups is None else _vector(groups, "group_by")
     if len(labels) != len(own):
@@ -58,15 +66,32 @@ def split(own: np.ndarray, sizes: Sequence[float], seed: int, groups: Any) -> li
         raise UsageError("group_by must hold values that can be sorted, such as all strings or all numbers.") from None
     if len(members) < len(ends):
         raise UsageError(f"There are too few {'samples' if groups is None else 'groups'} for {len(ends)} parts.")
-    order = np.random.RandomState(whole_number("seed", seed, -(2**63), 2**64 - 1) % 2**32).permutation(len(members))
-    # A group goes to the part that holds its middle, as long as that leaves no part empty.
-    cuts = np.searchsorted(np.cumsum(members[order]) - members[order] / 2, ends)
-    parts = np.arange(len(ends))
-    cuts = np.minimum(np.maximum.accumulate(np.maximum(cuts - parts, 1)), len(members) - len(ends) + 1) + parts
-    part_of = np.empty(len(members), np.int32)
-    part_of[order] = np.repeat(parts, np.diff(cuts, prepend=0))
+    seed = whole_number("seed", seed, -(2**63), 2**64 - 1) % 2**32
+    wanted = np.diff(ends, prepend=0).astype(np.int64)
+    is_balanced = balance and groups is not None  # single samples always fit
+    part_of = deal_balanced(members, wanted, seed) if is_balanced else deal_in_order(members, ends, seed)
+    warnings = _size_warnings(members, part_of, wanted, None if is_balanced else seed)
     part_of = part_of[group_of]
-    return [Selection(own[part_of == part], dropped=0) for part in parts]
+    return [Selection(own[part_of == part], dropped=0) for part in range(len(ends))], warnings
+
+
+def _size_warnings(members: np.ndarray, part_of: np.ndarray, wanted: np.ndarray, seed: int | None) -> list[str]:
+    """`seed` is None for a split that is balanced already."""
+    got = np.bincount(part_of, members)
+    if (abs(got - wanted) <= np.maximum(_FAR_OFF * wanted, _FEW_SAMPLES)).all() or members.max() == 1:
+        return []
+    problem = (
+        f"the split's parts have {_listed(got)} samples, and not {_listed(wanted)}, "
+        f"because groups stay whole and the largest has {members.max():,}."
+    )
+    balanced = got if seed is None else np.bincount(deal_balanced(members, wanted, seed), members)
+    if abs(balanced - wanted).sum() < abs(got - wanted).sum():
+        return [f"{problem} Pass balance=True for {_listed(balanced)}."]
+    return [f"{problem} balance=True comes no closer, so choose other sizes or smaller groups."]
+
+
+def _listed(counts: np.ndarray) -> str:
+    return " / ".join(f"{int(count):,}" for count in counts)
 
 
 def weighted(base: Selection, weights: Any, count: int, draws: int | None) -> Selection:
