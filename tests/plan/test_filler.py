@@ -8,16 +8,21 @@ import warnings
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from torch_geometric.data import HeteroData
 
 from graphfeed import Budget, GraphFeedError
+from graphfeed_server.plan.budget import FillerRoom, Limits
+from graphfeed_server.plan.planner import BudgetPlanner, Sampling
 from graphfeed_server.service.core import Core
 from support.by_hand import Table, group
 from support.graphs import assert_same, collate, indices_of
 from support.lightning_runs import Recording, make_trainer
 from support.loads import saved
 from support.molecules import RINGS, ring
-from support.resume import check_resume, take
+from support.plans import legs_of
+from support.resume import assert_exactly_once, check_resume, take
 from support.servers import ROOT, load, serve_loaded
 
 RELEASED = json.loads((ROOT / "tests/fixtures/state_v1_positions.json").read_text())
@@ -300,3 +305,24 @@ def test_an_index_of_things_without_rows_is_refused(by_hand):
     with pytest.raises(GraphFeedError, match=r"field loose.*fields=.*not static"):
         len(by_hand.dataset(None, Budget(edges=12, static=True), fields=["loose"]))
     assert next(iter(by_hand.dataset(None, Budget(edges=7))))["loose"].tolist() == [0, 1, 2, 7, 8, 9, 10]
+
+
+@settings(max_examples=100)
+@given(
+    sizes=st.lists(st.integers(0, 9), min_size=1, max_size=30),
+    most=st.integers(10, 25),
+    world_sizes=st.lists(st.integers(1, 4), min_size=1, max_size=3),
+    shuffle=st.booleans(),
+)
+def test_any_plan_leaves_its_room_and_holds_each_sample_once(sizes, most, world_sizes, shuffle):
+    nodes = np.array(sizes)[:, None]
+    room = FillerRoom(Limits(nodes, np.array([most - 1]), 1), nodes, np.array([99]))
+
+    def planner(world_size):
+        return BudgetPlanner(Sampling(len(sizes), shuffle), Limits(nodes, np.array([most]), 1), world_size, room)
+
+    for epoch in range(3):
+        assert len(planner(world_sizes[0]).share(0, epoch)) == planner(world_sizes[0]).steps_per_epoch
+        legs = legs_of(planner, world_sizes, [0.4, 0.4], epoch)
+        assert_exactly_once(legs, range(len(sizes)))
+        assert all(nodes[step].sum() < most for ranks in legs for steps in ranks for step in steps)

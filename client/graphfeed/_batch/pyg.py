@@ -17,6 +17,7 @@ except ImportError:
     ) from None
 
 _STORES = ("data", "hetero")
+_MOST_DIMENSIONS = 17  # of a stacked field
 _Place = tuple[Any, str, int]  # all that PyG tells about a tensor: its store's key, its own key, and its dimensions
 
 
@@ -25,6 +26,15 @@ class _OwnAxes:
 
     def __init__(self, axes: dict[_Place, set[int | None]], is_hetero: bool) -> None:
         self._axes, self._is_hetero = axes, is_hetero
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A batch that version 0.1 pickled has one axis for a key, whatever the tensor's dimensions."""
+        if "_is_hetero" not in state:
+            axes = {
+                (*place, ndim): {axis} for place, axis in state["_axes"].items() for ndim in range(_MOST_DIMENSIONS + 1)
+            }
+            state = {"_axes": axes, "_is_hetero": False}
+        self.__dict__.update(state)
 
     def __call__(self, key: str, value: Any, store: Any = None, *_: Any) -> int | None:
         store_key = getattr(store, "_key", None)

@@ -54,7 +54,7 @@ class _Collector:
             (
                 gauge,
                 "dataset_bytes",
-                "The store's size",
+                "The dataset's size",
                 dataset,
                 {k: d.bytes for k, d in by_dataset.items()},
             ),

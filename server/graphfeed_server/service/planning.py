@@ -128,10 +128,11 @@ def _limits(
             limits.append(max(limit - spare[name], 1))
             if (largest := int(sizes[-1].max())) > limit - spare[name]:
                 index = dataset.values(dataset.positions)[chosen][sizes[-1].argmax()]
+                enough = largest + max(spare[name], given.spare_nodes if name == "nodes" else 0)
                 raise UsageError(
                     f"{dataset.name}, sample {index}: has {largest:,} {name}, and the Budget allows {limit:,}"
                     f"{', of which a static batch keeps one for filler' if spare[name] else ''}. "
-                    f"Raise {name} to at least {largest + spare[name]:,}, or leave such graphs out with subset()."
+                    f"Raise {name} to at least {enough:,}, or leave such graphs out with subset()."
                 )
     found = budget.Limits(np.column_stack(sizes), np.array(limits, np.int64), bool(given.nodes) + bool(given.edges))
     static = None
