@@ -7,7 +7,7 @@ import pytest
 from graphfeed_protos.errors import LoadError
 from graphfeed_server import memory
 from graphfeed_server.progress import Progress
-from graphfeed_server.readers import json_file, jsonscan, text
+from graphfeed_server.readers import json_file, text
 from graphfeed_server.readers.json_file import read_json
 from graphfeed_server.readers.samples import BadSample, EnoughSamples
 from support.collect import Collector, collect
@@ -163,7 +163,6 @@ def test_one_line_of_lists_named_as_lines_is_ambiguous(read):
 @pytest.mark.parametrize("start", [b'1\n2\n"', b'["', b'{"a": "'])
 def test_an_endless_sample_is_refused_before_the_file_ends(read, monkeypatch, start):
     monkeypatch.setattr(json_file, "MAX_JSON_SAMPLE_BYTES", 2 << 20)
-    monkeypatch.setattr(jsonscan, "MAX_JSON_SAMPLE_BYTES", 2 << 20)
     with pytest.raises(LoadError, match="longer than the limit"):
         read(gzip.compress(start) + gzip.compress(b"a" * (1 << 20)) * 10_000)
 

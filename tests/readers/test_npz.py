@@ -9,7 +9,7 @@ from graphfeed_protos.errors import LoadError
 from graphfeed_server import memory
 from graphfeed_server.progress import Progress
 from graphfeed_server.readers.numpy_files import read_npy, read_npz
-from graphfeed_server.readers.pt.unpickle import NeedsTrustError
+from graphfeed_server.readers.pt import NeedsTrustError
 from support.collect import Collector, collect, exactly
 
 

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-# What PyG and Hugging Face write beside the data.
-_NOT_DATA = ("pre_transform.pt", "pre_filter.pt", "dataset_info.json", "dataset_dict.json", "state.json")
+# What PyG and Hugging Face write beside the data, hidden files, and what an interrupted `pack` leaves.
+_NOT_DATA = re.compile(r"pre_(transform|filter)\.pt|(dataset_(info|dict)|state)\.json|\..*|[0-9a-f]{12}-.*\.npy")
 _PLACES = ("processed/*", "*", "*/processed/*", "*/*")
 _WILDCARDS = ("*", "[0-9]*", "[!p]*", "*[!mr]")  # the later ones miss pre_transform.pt and pre_filter.pt
 _MOST_ADVISED = 4
@@ -19,7 +19,7 @@ def sources_in(folder: Path, is_readable: Callable[[Path], bool]) -> list[str]:
     if packs := sorted(str(manifest.parent) for manifest in folder.glob("*/manifest.json")):
         return packs[:_MOST_ADVISED]
     for place in _PLACES:
-        paths = (path for path in folder.glob(place) if path.name not in _NOT_DATA and path.name[0] != ".")
+        paths = (path for path in folder.glob(place) if not _NOT_DATA.fullmatch(path.name))
         if files := [path for path in paths if is_readable(path) and path.is_file()]:
             numbered = _sources(files, lambda name: re.sub(r"\d+", "\0", name))
             by_suffix = _sources(files, lambda name: re.sub(r".*?(?=\.\w+(\.gz)?$)", "\0", name, count=1))

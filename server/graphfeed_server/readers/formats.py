@@ -68,10 +68,10 @@ def _format_by_name(path: Path) -> Format | None:
     return next((each for each in FORMATS if suffix in each.suffixes), None)
 
 
-def _unknown(problem: str) -> LoadError:
+def _unknown(problem: str, other_remedy: str = "") -> LoadError:
     return LoadError(
         f"{problem}: graphfeed reads {', '.join(each.name for each in FORMATS)} and packs.\n"
-        "For anything else, read it in a Python function, and name that as FILE.py:NAME."
+        f"For anything else, read it in a Python function, and name that as FILE.py:NAME.{other_remedy}"
     )
 
 
@@ -79,9 +79,7 @@ def _format_of_folder(folder: Path) -> Format:
     for each in FORMATS:
         if each.is_folder and each.is_folder(folder):
             return each
-    if any(folder.glob("????????????-[0-9]*.npy")):
-        raise LoadError("this pack has no manifest.json, as when `pack` is interrupted.\nRun `pack` again.")
     if sources := sources_in(folder, lambda path: _format_by_name(path) is not None):
         quoted = " or ".join(f"'{source}'" for source in sources)
         raise LoadError(f"this folder is not a dataset by itself.\nName the data in it: {quoted}.")
-    raise _unknown("this folder is no pack, and holds no data in a known format")
+    raise _unknown("this folder holds no data in a known format", " If `pack` was interrupted, run it again.")

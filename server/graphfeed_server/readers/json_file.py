@@ -3,6 +3,7 @@
 The text decides which. The name matters only for a file with a single value, where the text cannot.
 """
 
+import gc
 import json
 import re
 import sys
@@ -14,10 +15,9 @@ from typing import Any
 
 from graphfeed_protos.errors import LoadError
 
-from ..limits import MAX_JSON_SAMPLE_BYTES
-from ..memory import require
+from ..limits import MAX_JSON_SAMPLE_BYTES, MAX_NESTING
+from ..memory import require, size_text
 from ..progress import Progress
-from .jsonscan import TOO_DEEP, Piece, array_elements, end_of_first_value, is_too_deep, top_level_values
 from .layouts import add_container
 from .samples import CHUNK_SAMPLES, BadSample, Sink
 from .text import BLOCK_BYTES, excerpt, line_blocks, text_blocks
@@ -25,50 +25,49 @@ from .text import BLOCK_BYTES, excerpt, line_blocks, text_blocks
 HEAD_BYTES = 16 << 20  # an array that is still open after this much is taken for the whole file
 _CHUNK_BYTES = 2 << 20
 _MAX_DIGITS = 4300  # Python's own default; converting a longer integer takes quadratic time
+_LONGEST_WORD = len("-Infinity") + 3  # or escape: what ends this near the end of a block may go on in the next
 _LINES_NAME = re.compile(r"\.(jsonl|jsonlines|ndjson)(\.gz)?$", re.IGNORECASE)
 _FILLED_LINE = re.compile(rb"\S[^\n]*")
 _CLOSING_LINE = re.compile(rb"\n[\]}]")  # only pretty-printing puts a closing bracket first
 _ARRAY_START = re.compile(rb"\s*\[\s*(.?)")
+_BETWEEN_VALUES = re.compile(r"[\]}][\s\ufeff]*[\[{]")  # one value has this only in its strings
 _GAP = re.compile("[ \t\n\ufeff]*")  # joining files with `cat` leaves their byte order marks inside
+_TOO_DEEP = f"lists and objects are nested more than {MAX_NESTING} deep"
 _SYNTAX_REMEDY = "Correct the JSON, or copy the file again if it is cut off."
 
-_Sized = tuple[Any, int]  # a sample, and the bytes of its text
+_Sized = tuple[Any, int]  # a sample, and the length of its text
 
 
 def is_json(head: bytes) -> bool:
-    return head.lstrip()[:1] in (b"{", b"[")
+    return head.decode(json.detect_encoding(head), "ignore").lstrip().startswith(("{", "["))
 
 
 def read_json(path: Path, sink: Sink, progress: Progress) -> None:
     head, blocks = _look_ahead(text_blocks(path, progress))
     named_lines = bool(_LINES_NAME.search(path.name))
-    if _is_lines(head, named_lines):
-        samples = _line_samples(blocks)
-    elif _is_one_array(head):
-        samples = _array_samples(blocks)
-    else:
-        values = _value_samples(blocks)
-        first_two = list(islice(values, 2))
-        if not first_two:
-            raise LoadError("it holds only blank lines.\nCheck that the file was written to its end.")
-        if len(first_two) == 1 and not named_lines:
-            container = first_two[0][0]
-            if isinstance(container, BadSample):
-                raise LoadError(f"{container.problem}.\nCorrect the JSON.")
-            return add_container(container, sink)
-        samples = chain(first_two, values)
+    is_lines = _is_lines(head, named_lines)
+    is_array = not is_lines and _is_one_array(head)
     del head
-    _add_in_chunks(samples, sink)
+    if is_lines or is_array:
+        return _add_in_chunks(_line_samples(blocks) if is_lines else _Values(blocks).of_array(), sink)
+    values = _Values(blocks).one_after_another()
+    first_two = list(islice(values, 2))
+    if not first_two:
+        raise LoadError("it holds only blank lines.\nCheck that the file was written to its end.")
+    if len(first_two) > 1 or named_lines:
+        return _add_in_chunks(chain(first_two, values), sink)
+    if isinstance(container := first_two[0][0], BadSample):
+        raise LoadError(f"{container.problem}.\nCorrect the JSON.")
+    add_container(container, sink)
 
 
-def _look_ahead(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+def _look_ahead(blocks: Iterator[str]) -> tuple[bytes, Iterator[str]]:
     seen, size = [], 0
     for block in blocks:
-        seen.append(block)
-        size += len(block)
-        if size >= HEAD_BYTES:
+        seen.append(block.encode())  # one emoji makes a str four times as large
+        if (size := size + len(seen[-1])) >= HEAD_BYTES:
             break
-    return b"".join(seen), chain(seen, blocks)
+    return b"".join(seen), chain((seen.pop(0).decode() for _ in range(len(seen))), blocks)
 
 
 def _is_lines(head: bytes, named_lines: bool) -> bool:
@@ -95,24 +94,28 @@ def _is_lone_sample(line: bytes) -> bool:
 
 
 def _parses(line: bytes) -> bool:
-    return not isinstance(_parse_line(line, 1)[0], BadSample)
+    return not isinstance(_parse_line(line.decode(), 1)[0], BadSample)
 
 
 def _is_one_array(head: bytes) -> bool:
-    array = _ARRAY_START.match(head)
-    if not array:
+    if not (array := _ARRAY_START.match(head)):
         return False
-    end = end_of_first_value(head)
     # Whole files of objects that were joined end in an error this way, and not as a few huge samples.
-    return end is None or array[1] == b"{" or not head[end:].lstrip().startswith((b"[", b"{"))
+    if array[1] == b"{" or not re.search(rb"\]\s*[\[{]", head):
+        return True
+    try:
+        end = _LENIENT.raw_decode(text := head.decode().lstrip())[1]
+    except (ValueError, RecursionError):
+        return True
+    return not text[end:].lstrip().startswith(("[", "{"))
 
 
-def _line_samples(blocks: Iterable[bytes]) -> Iterator[_Sized]:
+def _line_samples(blocks: Iterable[str]) -> Iterator[_Sized]:
     for first, lines in line_blocks(blocks, MAX_JSON_SAMPLE_BYTES):
         for number, line in enumerate(lines, first):
             if not line or line.isspace():
                 continue
-            if line.startswith((b"]", b"}")):  # skipping bad lines would keep its innards as samples
+            if line.startswith(("]", "}")):  # skipping bad lines would keep its innards as samples
                 raise LoadError(
                     f"line {number}: a value that spans lines ends here, among JSON Lines.\n"
                     "Write each sample on one line."
@@ -121,11 +124,10 @@ def _line_samples(blocks: Iterable[bytes]) -> Iterator[_Sized]:
                 yield sample, len(line)
 
 
-def _parse_line(line: bytes, number: int) -> list[Any]:
+def _parse_line(text: str, number: int) -> list[Any]:
     """One value, or several objects where files with no last newline were joined."""
-    if is_too_deep(line):
-        return [BadSample(f"line {number}: {TOO_DEEP}")]
-    text = _decoded(line)
+    if len(text) > BLOCK_BYTES:
+        _require_room(text)
     values: list[Any] = []
     position = _skip_gap(text, 0)
     try:
@@ -133,63 +135,127 @@ def _parse_line(line: bytes, number: int) -> list[Any]:
             if values and not (type(values[-1]) is dict and text[position] == "{"):
                 values.pop()
                 raise json.JSONDecodeError("Extra data", text, position)
-            value, end = _DECODER.raw_decode(text, position)
+            value, end = _parse(text, position, MAX_NESTING)
             values.append(value)
             position = end if end == len(text) else _skip_gap(text, end)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         values.append(BadSample(_problem(error, number)))
     return values
 
 
-def _array_samples(blocks: Iterator[bytes]) -> Iterator[_Sized]:
-    pieces = array_elements(_without_first_bracket(blocks))
-    for index, piece in enumerate(pieces):
-        blank = not piece.text or piece.text.isspace()
-        if not blank:
-            sample = _parse_piece(piece)
-        if piece.ending not in (b",", b"]"):
-            raise LoadError(f"line {_last_line(piece)}: the array has no closing ].\n{_SYNTAX_REMEDY}")
-        if not blank:
-            yield sample, len(piece.text)
-        elif index or piece.ending == b",":
-            raise LoadError(f"line {_last_line(piece)}: a comma has no value beside it.\n{_SYNTAX_REMEDY}")
-        if piece.ending == b"]":
-            break
-    rest = next(pieces)
-    if rest.text.strip() or rest.ending:
-        line = rest.line + rest.text.count(b"\n", 0, len(rest.text) - len(rest.text.lstrip()))
-        raise LoadError(
-            f"line {line}: more text follows the array that was read as the list of samples.\n"
-            "Keep one array in each file and name them with a glob, or write one object on each line."
-        )
+class _Values:
+    """Parses values from a window of the text, which grows when it cuts one off."""
+
+    def __init__(self, blocks: Iterator[str]) -> None:
+        self._blocks = blocks
+        self._text, self._at, self._first_line = "", 0, 1
+        self._last_length, self._ended = 0, False
+
+    def one_after_another(self) -> Iterator[_Sized]:
+        self._read_on(MAX_JSON_SAMPLE_BYTES + 1, until=_BETWEEN_VALUES)  # a lone value is then parsed only once
+        while self._peek():
+            yield self._next(MAX_NESTING)
+
+    def of_array(self) -> Iterator[_Sized]:
+        self._take("[")
+        more = not self._take("]")
+        while more and (mark := self._peek()):
+            if mark in ",]":
+                raise self._error("a comma has no value beside it")
+            yield self._next(MAX_NESTING - 1)
+            if not self._take(",") and (more := not self._take("]")) and self._peek():
+                raise self._error(f"not valid JSON (expecting a comma) at {_text_at(self._text, self._at)}")
+        if more:
+            raise self._error("the array has no closing ]")
+        if self._peek():
+            raise self._error(
+                "more text follows the array that was read as the list of samples",
+                "Keep one array in each file and name them with a glob, or write one object on each line.",
+            )
+
+    def _next(self, levels: int) -> _Sized:
+        wanted = 2 * self._last_length  # so that long samples are seldom parsed in vain
+        while True:
+            if len(self._text) - self._at < wanted:
+                self._read_on(min(wanted, MAX_JSON_SAMPLE_BYTES + 1))
+            sure_end = len(self._text) + 1 if self._ended else len(self._text) - _LONGEST_WORD
+            try:
+                value, end = self._sample(levels)
+            except RecursionError:
+                raise self._error(_TOO_DEEP, "Flatten the value, or close the brackets before it.") from None
+            except json.JSONDecodeError as error:  # where the next sample begins is unknown, so none can be skipped
+                end = len(self._text) if error.msg.startswith("Unterminated") else error.pos
+                if end < sure_end:
+                    raise LoadError(f"{_problem(error, self._first_line)}.\n{_SYNTAX_REMEDY}") from None
+            if end - self._at > MAX_JSON_SAMPLE_BYTES - _LONGEST_WORD:
+                limit = size_text(MAX_JSON_SAMPLE_BYTES)
+                raise self._error(
+                    f"the next value is longer than the limit of {limit}, or is never closed",
+                    "Write JSON Lines, with one sample on each line.",
+                )
+            if end < sure_end:
+                self._at, self._last_length = end, end - self._at
+                return value, self._last_length
+            wanted = 4 * (len(self._text) - self._at)
+
+    def _sample(self, levels: int) -> tuple[Any, int]:
+        try:
+            return _parse(self._text, self._at, levels)
+        except json.JSONDecodeError:
+            raise
+        except ValueError as error:
+            return BadSample(_problem(error, self._line())), _LENIENT.raw_decode(self._text, self._at)[1]
+
+    def _peek(self) -> str:
+        """The next character after any gap, and none where the file ends."""
+        while (at := _skip_gap(self._text, self._at)) == len(self._text) and not self._ended:
+            self._at = at
+            self._read_on(1)
+        self._at = at
+        return self._text[at : at + 1]
+
+    def _take(self, mark: str) -> bool:
+        found = self._peek() == mark
+        self._at += found
+        return found
+
+    def _read_on(self, length: int, until: re.Pattern[str] | None = None) -> None:
+        if self._ended:
+            return
+        self._first_line, parts = self._line(), [self._text[self._at :]]
+        size = len(parts[0])
+        for block in self._blocks:
+            parts.append(block)
+            if (size := size + len(block)) >= length or (until and until.search(block)):
+                break
+            require(size)
+        else:
+            self._ended = True
+        self._text, self._at = "".join(parts), 0
+        if size > 2 * BLOCK_BYTES:
+            _require_room(self._text)
+
+    def _line(self) -> int:
+        return self._first_line + self._text.count("\n", 0, self._at)
+
+    def _error(self, problem: str, remedy: str = _SYNTAX_REMEDY) -> LoadError:
+        return LoadError(f"line {self._line()}: {problem}.\n{remedy}")
 
 
-def _without_first_bracket(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    for block in blocks:
-        yield block.replace(b"[", b" ", 1)
-        if b"[" in block:
-            break
-    yield from blocks
+def _parse(text: str, start: int, levels: int) -> tuple[Any, int]:
+    """A value, and where it ends. Raises RecursionError if it has more levels."""
+    value, end = _DECODER.raw_decode(text, start)
+    if text.count("[", start, end) + text.count("{", start, end) > levels and _is_deeper([value], levels):
+        raise RecursionError
+    return value, end
 
 
-def _value_samples(blocks: Iterable[bytes]) -> Iterator[_Sized]:
-    for piece in top_level_values(blocks):
-        if piece.text and not piece.text.isspace():
-            yield _parse_piece(piece), len(piece.text)
-
-
-def _parse_piece(piece: Piece) -> Any:
-    text = _decoded(piece.text)
-    start = _skip_gap(text, 0)
-    try:
-        value, end = _DECODER.raw_decode(text, start)
-        if end < len(text) and (end := _skip_gap(text, end)) < len(text):
-            raise json.JSONDecodeError("Extra data", text, end)
-    except json.JSONDecodeError as error:  # where the next sample begins is unknown, so none can be skipped
-        raise LoadError(f"{_problem(error, piece.line)}.\n{_SYNTAX_REMEDY}") from None
-    except ValueError as error:
-        return BadSample(_problem(error, piece.line + text.count("\n", 0, start)))
-    return value
+def _is_deeper(values: list[Any], levels: int) -> bool:
+    if not levels:
+        return any(isinstance(value, list | dict) for value in values)
+    # The collector finds the items of many lists and dicts in one call.
+    items = (gc.get_referents(*values[at : at + 1000]) for at in range(0, len(values), 1000))
+    return any(_is_deeper(each, levels - 1) for each in items)
 
 
 def _add_in_chunks(samples: Iterable[_Sized], sink: Sink) -> None:
@@ -204,11 +270,9 @@ def _add_in_chunks(samples: Iterable[_Sized], sink: Sink) -> None:
         sink.add(chunk)
 
 
-def _decoded(text: bytes) -> str:
-    if len(text) > BLOCK_BYTES:  # Python's objects take many times the room of their text
-        containers = 72 * text.count(b"[") + 200 * text.count(b"{")
-        require(4 * len(text) + 40 * text.count(b",") + 25 * text.count(b'"') + containers)
-    return text.decode()
+def _require_room(text: str) -> None:
+    """Python's objects take many times the room of their text."""
+    require(4 * len(text) + 40 * text.count(",") + 25 * text.count('"') + 72 * text.count("[") + 200 * text.count("{"))
 
 
 def _skip_gap(text: str, position: int) -> int:
@@ -216,19 +280,20 @@ def _skip_gap(text: str, position: int) -> int:
     return gap.end() if gap else position
 
 
-def _last_line(piece: Piece) -> int:
-    return piece.line + piece.text.count(b"\n")
-
-
-def _problem(error: ValueError, line: int) -> str:
+def _problem(error: Exception, line: int) -> str:
+    if isinstance(error, RecursionError):
+        return f"line {line}: {_TOO_DEEP}"
     if isinstance(error, _RepeatedKeyError):
         return f"line {line}: an object has the key {error} twice, so one value would be lost"
     if not isinstance(error, json.JSONDecodeError):
         return f"line {line}: an integer has too many digits"
-    found = error.doc[error.pos : error.pos + 41].partition("\n")[0]
     reason = error.msg.removesuffix(" at").removesuffix(" starting").lower()
-    place = f"at {excerpt(found)}" if found else "where the text stops"
-    return f"line {line + error.lineno - 1}: not valid JSON ({reason}) {place}"
+    return f"line {line + error.lineno - 1}: not valid JSON ({reason}) at {_text_at(error.doc, error.pos)}"
+
+
+def _text_at(text: str, position: int) -> str:
+    found = text[position : position + 41].partition("\n")[0]
+    return excerpt(found) if found else "the end of the text"
 
 
 class _RepeatedKeyError(ValueError):
@@ -252,3 +317,4 @@ _PYTHON_BOUNDS_INTEGERS = hasattr(sys, "get_int_max_str_digits") and sys.get_int
 _DECODER = json.JSONDecoder(
     object_pairs_hook=_object_of, parse_int=None if _PYTHON_BOUNDS_INTEGERS else _bounded_integer
 )
+_LENIENT = json.JSONDecoder(parse_int=len, parse_float=len)  # only finds where a value ends

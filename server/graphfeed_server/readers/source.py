@@ -5,7 +5,7 @@ from pathlib import Path
 from ..options import Options
 from ..progress import Progress
 from .formats import format_of
-from .pt.unpickle import NeedsTrustError
+from .pt import NeedsTrustError
 from .python.preprocess import preprocessed
 from .python.reader import read_python
 from .python.user_code import find

@@ -1,8 +1,7 @@
 """Reads a text file that holds one row of numbers on each line."""
 
-from bisect import bisect_right
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -16,101 +15,66 @@ from ..text import excerpt, line_blocks, text_blocks
 MAX_ROW_BYTES = 16 << 20
 _LARGEST_EXACT_INTEGER = 2**53 - 1  # integers pass through float64, since numpy.savetxt writes 1 as 1.0e+00
 _SEPARATORS = ";|,"  # the comma last: beside another separator it is a decimal comma
-_PADDING = (" \t\v\f\ufeff\xa0\x1a" + _SEPARATORS).encode()
+_PADDING = " \t\v\f\xa0\x1a" + _SEPARATORS
 
 
-@dataclass
 class NumberTable:
-    name: str
-    values: np.ndarray  # [rows, columns]
-    block_rows: list[int]  # the first row of each block of text
-    block_lines: list[Sequence[int]]  # the line of each row in it, as blank lines hold no row
+    """Its `values` are int64 or float32, as [rows, columns]. The first row sets the separator and the columns."""
+
+    def __init__(self, path: Path, progress: Progress, *, integers: bool) -> None:
+        self.name, self._path = path.name, path
+        self._line, self._row = 0, ""  # the last that was read
+        try:
+            self.values = self._read(progress, np.float64 if integers else np.float32)
+        except OutOfMemoryError:
+            raise
+        except LoadError as error:
+            raise LoadError(f"{self.name}{', ' if str(error).startswith('line ') else ': '}{error}") from None
+        if integers:
+            require(self.values.nbytes)
+            wrong = (np.abs(self.values) > _LARGEST_EXACT_INTEGER) | (np.floor(self.values) != self.values)
+            for row, column in np.argwhere(wrong)[:1]:
+                value = self.values[row, column]
+                raise self.error(row, f"'{value:.17g}' is not a whole number below 2**53.\nCorrect the value.")
+            del wrong
+            self.values = self.values.astype(np.int64)
 
     def error(self, row: int, message: str) -> LoadError:
-        block = bisect_right(self.block_rows, row) - 1
-        return LoadError(f"{self.name}, line {self.block_lines[block][row - self.block_rows[block]]}: {message}")
+        next(islice(self._rows(Progress()), row, None), None)  # blank lines hold no row, so count again
+        return LoadError(f"{self.name}, line {self._line}: {message}")
+
+    def _read(self, progress: Progress, dtype: type) -> np.ndarray:
+        rows = self._rows(progress)
+        if not (first := next(rows, "")):
+            return np.empty((0, 0), dtype)
+        separator = next((mark for mark in _SEPARATORS if mark in first), None)
+        try:
+            return np.loadtxt(chain([first], rows), dtype, comments=None, delimiter=separator, quotechar='"', ndmin=2)
+        except ValueError:  # numpy stops reading at the bad row
+            raise LoadError(f"line {self._line}: {_problem(self._row, separator, first)}") from None
+
+    def _rows(self, progress: Progress) -> Iterator[str]:
+        blocks = (block.replace("\ufeff", "").replace("\u2212", "-") for block in text_blocks(self._path, progress))
+        for first, lines in line_blocks(filter(None, blocks), MAX_ROW_BYTES):
+            require(0)
+            for self._line, line in enumerate(lines, first):
+                if row := line.rstrip(_PADDING):
+                    self._row = row
+                    if '"' in row and row.count('"') % 2:  # numpy would join it to the next row
+                        raise LoadError(f"line {self._line}: {excerpt(row)} has an open quote.\nClose or remove it.")
+                    yield row
 
 
-def read_table(path: Path, progress: Progress, *, integers: bool) -> NumberTable:
-    """As int64 or float32. The first row sets the separator and the number of columns."""
-    try:
-        return _read_table(path, progress, integers)
-    except OutOfMemoryError:
-        raise
-    except LoadError as error:
-        raise LoadError(f"{path.name}{', ' if str(error).startswith('line ') else ': '}{error}") from None
-
-
-def _read_table(path: Path, progress: Progress, integers: bool) -> NumberTable:
-    dtype = np.int64 if integers else np.float32
-    table = NumberTable(path.name, np.empty((0, 0), dtype), [], [])
-    parts: list[np.ndarray] = []
-    row_count, width, separator = 0, 0, None
-    for first, lines in line_blocks(text_blocks(path, progress), MAX_ROW_BYTES):
-        numbers: Sequence[int] = range(first, first + len(lines))
-        filled = [line.strip(_PADDING) for line in lines]
-        if not all(filled):
-            numbers = [number for number, line in zip(numbers, filled) if line]
-            lines = [lines[number - first] for number in numbers]
-        if not lines:
-            continue
-        rows = b"\n".join(lines).decode().replace("\ufeff", "").replace("\u2212", "-").split("\n")
-        rows = [row.rstrip(" \t" + _SEPARATORS) for row in rows]
-        if not parts:
-            separator = next((mark for mark in _SEPARATORS if mark in rows[0]), None)
-            width = len(rows[0].split(separator))
-        values = _parse(rows, separator, width, integers)
-        if values is None:
-            row = _first_bad_row(rows, separator, width, integers)
-            raise LoadError(f"line {numbers[row]}: {_problem(rows[row], separator, width, integers)}")
-        require(values.nbytes)
-        with np.errstate(over="ignore"):
-            parts.append(values.astype(dtype))
-        table.block_rows.append(row_count)
-        table.block_lines.append(numbers)
-        row_count += len(rows)
-    if parts:
-        require(sum(part.nbytes for part in parts))
-        table.values = np.concatenate(parts)
-    return table
-
-
-def _parse(rows: list[str], separator: str | None, width: int, integers: bool) -> np.ndarray | None:
-    if not rows[0].strip():  # numpy warns when it finds no data
-        return None
-    try:
-        values = np.loadtxt(rows, np.float64, comments=None, delimiter=separator, quotechar='"', ndmin=2)
-    except ValueError:
-        return None
-    if values.shape != (len(rows), width):
-        return None
-    if integers and not ((np.abs(values) <= _LARGEST_EXACT_INTEGER) & (values == np.floor(values))).all():
-        return None
-    return values
-
-
-def _first_bad_row(rows: list[str], separator: str | None, width: int, integers: bool) -> int:
-    low, high = 0, len(rows)
-    while high - low > 1:
-        middle = (low + high) // 2
-        if _parse(rows[low:middle], separator, width, integers) is None:
-            high = middle
-        else:
-            low = middle
-    return low
-
-
-def _problem(row: str, separator: str | None, width: int, integers: bool) -> str:
-    cells = row.split(separator)
-    for cell in cells[:10_000]:
-        if _parse([cell], ";", 1, integers=False) is None:
+def _problem(row: str, separator: str | None, first_row: str) -> str:
+    for cell in row.split(separator)[:10_000]:
+        try:
+            float(cell.strip().removeprefix('"').removesuffix('"').replace("_", "?"))
+        except ValueError:
             return (
                 f"{excerpt(cell.strip())} is not a number.\nWrite numbers only, with no header, "
                 "a point for decimals, and the same separator on every line."
             )
-        if _parse([cell], ";", 1, integers) is None:
-            return f"{excerpt(cell.strip())} is not a whole number below 2**53.\nCorrect the value."
     return (
-        f"{excerpt(row)} is not {width} numbers, as the first row is.\n"
+        f"{excerpt(row)} is not {len(first_row.split(separator))} numbers, as the first row is.\n"
         "Correct the line, or copy the file again if it is cut off."
     )

@@ -14,7 +14,7 @@ from graphfeed_protos.errors import LoadError
 from ...memory import require
 from ...progress import Progress
 from ..samples import CHUNK_SAMPLES, Sink, TensorArray
-from .number_table import NumberTable, read_table
+from .number_table import NumberTable
 
 MAX_LABEL_COLUMNS = 1 << 20  # of one label, one-hot
 _ALWAYS_PLAUSIBLE_COLUMNS = 10_000  # above this, a range that few labels use is a mistake
@@ -33,7 +33,7 @@ def is_tu_folder(folder: Path) -> bool:
 
 def read_tu(folder: Path, sink: Sink, progress: Progress) -> None:
     tables = {
-        part: read_table(path, progress, integers=not part.endswith("attributes"))
+        part: NumberTable(path, progress, integers=not part.endswith("attributes"))
         for part, path in _files_in(folder).items()
     }
     indicator, adjacency = tables["graph_indicator"], tables["a"]
