@@ -32,3 +32,8 @@ def node_data_among(keys: Iterable[Any]) -> list[str]:
     """The tensors whose rows PyG takes for the nodes, best first, where there is no `num_nodes`."""
     names = [key for key in keys if isinstance(key, str)]
     return [key for key in names if key in _NODE_DATA] + [key for key in names if "node" in key]
+
+
+def is_added_by_batch(key: Any) -> bool:
+    """A `Batch` gains `batch` and `ptr`, and with `follow_batch`, such as `x_s_batch` and `x_s_ptr`."""
+    return str(key).rpartition("_")[2] in ("batch", "ptr")

@@ -35,6 +35,13 @@ class Role(enum.Flag):
     LABELS = enum.auto()  # padding would be trained on
     TO_PREDICT = enum.auto()  # as an index, it is not among the graph's edges
     NAMES_ITS_NODES = enum.auto()  # what surrounds this word also surrounds its nodes' name: edge_index_s and x_s
+    # For telling what a file's top-level dict is:
+    FIELD = enum.auto()  # it names a field, and is no sample's id
+    SHOWS_A_GRAPH = enum.auto()  # with the dimensions of one graph's edges, the dict is one graph
+    IN_SPACE = enum.auto()  # as [N, 2] or [N, 3], its rows are the nodes of one graph
+    NODE_KINDS = enum.auto()  # the same, as [N] integers or strings
+    MODEL_STATE = enum.auto()  # the dict is a checkpoint
+    LAYER_STATE = enum.auto()  # the same, if it has these and no others
 
 
 class Convention(NamedTuple):
@@ -54,6 +61,10 @@ _EDGE_WORDS = (
 _NODE_WORDS = (
     "nodes?|atoms?|atomic|vertex|vertices|species|elements?|charges?|forces?|mass|masses|vel|velocity|velocities"
     "|degrees?|deg|normals?|residues?|ntypes?|nfeat|feats?|features?|h|x|y|z|labels?|targets?|mask|pe|tags|fixed"
+)
+_FIELD_WORDS = (
+    "x|y|z|pos|data|input|output|target|label|feature|feat|token|id|mask|text|src|dst|tgt|source|image|embedding"
+    "|attr|index|weight|score|value"
 )
 _ = Role
 CONVENTIONS = (
@@ -88,6 +99,13 @@ CONVENTIONS = (
     Convention("adj|adj_t", _.SQUARE_ADJACENCY),
     Convention("(?i).*label.*|(.*_)?(y|target|targets|tags)", _.LABELS),
     Convention(".*label.*", _.TO_PREDICT),
+    Convention(rf"(?i)(.*[_ ])?({_FIELD_WORDS})s?", _.FIELD),
+    Convention("edge_index|edge_indices|edge_list|edges|face|senders|receivers", _.SHOWS_A_GRAPH),
+    Convention("(?i)_?(points|vertices|verts|forces|normals|velocities)", _.IN_SPACE),
+    Convention("(?i)_?(z|atomic_num(ber)?s?|atom_types?|atoms|numbers|symbols)", _.NODE_KINDS),
+    Convention(r"(.*_)?state_dict|optimizer_states?|.*\.(weight|bias|running_mean)", _.MODEL_STATE),
+    Convention("weight", _.LAYER_STATE),
+    Convention("bias", _.LAYER_STATE),
     Convention("src", other_end="dst"),
     Convention("src", other_end="dest"),
     Convention("src", other_end="tgt"),

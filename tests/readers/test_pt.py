@@ -5,6 +5,7 @@ import os
 import pickle
 import struct
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -219,3 +220,13 @@ def test_a_pickle_cannot_change_the_stand_ins():
         changes_class = b"\x80\x02c" + name + b"\nN}X\x06\x00\x00\x00updateK\x01s\x86b."
         assert "damaged" in refusal(written(changes_class, "a.pkl"))
     assert len(load(saved(GRAPHS))[0]) == 12
+
+
+@pytest.mark.parametrize("protocol", [0, 2])
+def test_pickles_of_python_2(protocol):
+    plain, counters = (Path(__file__).parent / "python2" / f"{name}{protocol}.pkl" for name in ("plain", "counters"))
+    assert "pass --trust" in refusal(counters)
+    for batch in (whole(plain), whole(counters, trust=True, drop="raw")):
+        assert batch["row"].tolist() == [[-1.5, at] for at in range(3)]
+        assert batch["score"].tolist() == [0, -1, -2]
+    assert whole(plain)["raw"] == [bytes([255, at]) for at in range(3)]

@@ -2,6 +2,7 @@
 
 import stat
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,8 +12,8 @@ from ..progress import Progress
 from .folder_advice import sources_in
 from .json_file import is_json, read_json
 from .numpy_files import read_npy, read_npz
-from .pt.reader import is_pickle, read_pickles
-from .python.reader import read_trusted_pickles
+from .pt import is_pickle, read_pickles
+from .python.reader import read_trusted_pickles, trusted_loads
 from .samples import Sink
 from .text import GZIP_MAGIC
 from .tu.reader import is_tu_folder, read_tu
@@ -32,8 +33,8 @@ class Format(NamedTuple):
 
 FORMATS = (
     Format(".pt, .pkl", read_pickles, (".pt", ".pth", ".pkl", ".pickle"), is_pickle, read_trusted=read_trusted_pickles),
-    Format(".npz", read_npz, (".npz",)),
-    Format(".npy", read_npy, (".npy",)),
+    Format(".npz", read_npz, (".npz",), read_trusted=partial(read_npz, loads=trusted_loads)),
+    Format(".npy", read_npy, (".npy",), read_trusted=partial(read_npy, loads=trusted_loads)),
     Format(".json, .jsonl", read_json, (".json", ".jsonl", ".ndjson"), is_json, reads_gzip=True),
     Format("TU folders", read_tu, is_folder=is_tu_folder),
 )

@@ -88,7 +88,7 @@ def _is_lone_sample(line: bytes) -> bool:
     if array and array[1] == b"[":
         raise LoadError(
             "its only line is a list of lists, which could be one sample or all of them.\n"
-            "Rename the file to .json if each inner list is a sample. If not, put the line in [ ] as well."
+            "Rename the file to .json if each inner list is a sample. If not, rename it and also put the line in [ ]."
         )
     return not array or array[1] not in b"{]"
 

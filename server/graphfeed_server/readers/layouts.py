@@ -1,141 +1,203 @@
-"""Finds the samples in a file's top-level object, and stops where two readings are both likely."""
+"""Finds the samples in a file's top-level object. Where two readings are both likely, it stops or warns."""
 
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from graphfeed_protos.dtypes import DTYPE_NAMES
+from graphfeed_common.roles import Role, has, names_with
 from graphfeed_protos.errors import LoadError
 
-from ..limits import MAX_DIMENSIONS
-from .pyg_collated import is_collated, separate
-from .rows import PYTHON_REMEDY, dict_rows, is_array, length_of, rows_of
+from . import doubts
+from .pyg_collated import SavedBatch, has_batch_vector, is_batch, is_collated, separate, separate_batch
+from .rows import PYTHON_REMEDY, dict_rows, is_array, kind_of, length_of, listed, rows_of
 from .samples import FEW_PARTS, Graph, LateTensor, Sink, add_all
 
 _FEW_KEYS = 32  # a dict this small may be named fields, and a larger one of like values may be ids
 _WORDS = re.compile(r"[A-Za-z][a-z_ ]*")
-_FIELD_WORDS = re.compile(
-    r"(.*[_ ])?(x|y|z|pos|data|input|output|target|label|feature|feat|token|id|mask|text|src|dst|tgt|source"
-    r"|image|embedding|attr|index|weight|score|value)s?",
-    re.IGNORECASE,
-)
 _SPLIT = re.compile(r"(?:^|[_ -])(train|val|dev|test|eval)(?:ing|id|idation)?(?:$|[_ -])", re.IGNORECASE)
-_CHECKPOINT_KEY = re.compile(r"(.*_)?state_dict|optimizer_states?|.*\.(weight|bias|running_mean)")
-_EDGE_DIMENSIONS = {  # in a single graph; a column of graphs has one more
-    **dict.fromkeys(("edge_index", "edge_indices", "edge_list", "edges", "face"), 2),
-    **dict.fromkeys(("senders", "receivers"), 1),
-}
 
 
-def add_container(container: Any, sink: Sink) -> None:
-    add_all(sink, [container] if _is_own_file(container, sink) else _samples_in(container))
+class StartOver(Exception):
+    """The samples so far are void, and the source must be read again into an empty sink."""
 
 
-def add_named_arrays(arrays: dict[str, Any], sink: Sink) -> None:
-    """As `add_container`, for a format where columns are the custom."""
-    add_all(sink, [arrays] if _is_own_file(arrays, sink) else _dict_samples(arrays, prefer_columns=True))
+def add_container(container: Any, sink: Sink, *, prefer_columns: bool = False) -> None:
+    """`prefer_columns` is for a format where columns are the custom."""
+    layout = Layout.of(sink)
+    add_all(layout, layout.samples_in(container, prefer_columns))
 
 
-def _is_own_file(container: Any, sink: Sink) -> bool:
-    """A glob of graphs has one in each file. A lone file like that may be many signals on one graph."""
-    return getattr(sink, "many_files", False) and _is_one_graph(container)
+def samples_of_part(part: Any) -> list[Any]:
+    """One of several pickles in a file is a chunk of samples, or one sample."""
+    if type(part) is list:
+        return [part] if part and all(type(item) in (int, float) for item in part) else part
+    if isinstance(part, dict) and not isinstance(part, Graph) and len(part) > 1:
+        values = list(part.values())
+        lists = all(type(value) is list and len(value) == len(values[0]) > 2 for value in values)
+        if all(isinstance(value, dict) for value in values) or (
+            lists and any(type(value[0]) in (list, str) for value in values)
+        ):
+            raise LoadError(
+                "it holds several pickles, and a dict among them could be one sample or a chunk of samples.\n"
+                "Pickle each chunk as a list of samples, or read the file in a FILE.py:NAME source."
+            )
+    return [part]
 
 
-def _is_one_graph(container: Any) -> bool:
-    if not isinstance(container, dict) or isinstance(container, Graph) or len(container) > _FEW_KEYS:
+@dataclass
+class Layout:
+    """A sink for all the files of one source, so that they are read alike."""
+
+    inner: Sink
+    preprocesses: bool = False
+    names_batch_keys: bool = False  # an option makes room for the `batch` and `ptr` of a saved Batch
+    sample_keys: set[Any] = field(default_factory=set)  # a file with one of these is one sample
+    files_read: int = 0
+    row_counts: set[int] = field(default_factory=set)  # of the files that were read as columns
+
+    def __post_init__(self) -> None:
+        self.many_files, self.warn = self.inner.many_files, self.inner.warn
+
+    @classmethod
+    def of(cls, sink: Sink) -> "Layout":
+        return sink if isinstance(sink, Layout) else cls(sink)
+
+    def add(self, samples: list[Any]) -> None:
+        if not any(issubclass(kind, SavedBatch) for kind in set(map(type, samples))):
+            return self.inner.add(samples)
+        for sample in samples:
+            splits = is_batch(sample) and self.splits_batch(sample, alone=False)
+            add_all(self.inner, separate_batch(sample, self.warn) if splits else [sample])
+
+    def splits_batch(self, batch: Any, *, alone: bool) -> bool:
+        """A Batch is served as its graphs, unless the load shows that it is meant as one sample."""
+        if not self.names_batch_keys and (alone or (has_batch_vector(batch) and not self.preprocesses)):
+            return True
+        self.warn("each PyG Batch was read as one sample. To serve its graphs, save batch.to_data_list() instead.")
         return False
-    return any(name in container and _kind(container[name])[0] == count for name, count in _EDGE_DIMENSIONS.items())
+
+    def samples_in(self, container: Any, prefer_columns: bool) -> Iterable[Any]:
+        if isinstance(container, np.ndarray) and container.dtype == object and not container.shape:
+            container = container.item()  # numpy.save of a dict
+        if is_batch(container) and self.splits_batch(container, alone=True):
+            return separate_batch(container, self.warn)
+        if isinstance(container, Graph):
+            return [container]
+        if isinstance(container, dict):
+            # A glob of graphs has one in each file. A lone file like that may be many signals on one graph.
+            if self.many_files and (_is_one_graph(container) or not self.sample_keys.isdisjoint(container)):
+                return [container]
+            return self._dict_samples(container, prefer_columns)
+        if length_of(container) is None:
+            found = "number" if is_array(container) else type(container).__name__
+            raise LoadError(f"it holds a single {found}, not samples.\nSave a list of samples, {PYTHON_REMEDY}")
+        if is_array(container):
+            if len(container.shape) == 2:
+                self._note_rows(container, container.shape[0])
+            return rows_of(container)
+        if is_collated(container):
+            return separate(container)
+        if isinstance(container, tuple):
+            return self._tuple_samples(container)
+        if 1 < len(container) <= FEW_PARTS and all(map(_is_list_of_many_graphs, container)):
+            raise _several_datasets(f"it holds {len(container)} long lists of graphs")
+        self._doubt(doubts.about_samples(container))
+        return container
+
+    def _tuple_samples(self, parts: tuple[Any, ...]) -> Iterable[Any]:
+        lengths = [length_of(part) for part in parts]
+        alike = len({kind_of(part) for part in parts}) == 1
+        if None in lengths or all(map(_is_tuple, parts)) or (alike and len(parts) > FEW_PARTS):
+            self._doubt(doubts.about_samples(parts))
+            return parts
+        if alike and len(parts) > 1 and _holds_mappings(parts[0]):
+            raise _several_datasets(f"it holds a tuple of {len(parts)} lists of samples")
+        if len(set(lengths)) > 1:
+            raise LoadError(
+                f"it holds a tuple of arrays or lists with different lengths ({listed(lengths)}), so they are "
+                f"not columns.\nSave a list if each is one sample, {PYTHON_REMEDY}"
+            )
+        self._doubt(doubts.about_columns(parts))
+        return zip(*map(rows_of, parts))
+
+    def _dict_samples(self, mapping: dict[Any, Any], prefer_columns: bool) -> Iterable[Any]:
+        if all(_is_number(key) or isinstance(key, tuple) for key in mapping):
+            return mapping.values()
+        if len(mapping) == 1 and _holds_mappings(only := next(iter(mapping.values()))):
+            return rows_of(only)  # {"graphs": [...]}
+        _refuse_other_things(mapping)
+        present = [value for value in mapping.values() if value is not None]
+        if present and all(isinstance(value, dict) for value in present):
+            self._doubt(doubts.about_named_samples(mapping))
+            return mapping.values()
+        lengths = {length_of(value) for value in mapping.values()}
+
+        few = len(mapping) <= _FEW_KEYS
+        field_names = few and any(has(str(key), Role.FIELD) for key in mapping)
+        word_names = few and all(_WORDS.fullmatch(str(key)) for key in mapping)
+        kinds = {kind_of(value) for value in present}
+        if len(lengths) == 1 and (rows := lengths.pop()) is not None and not any(map(_is_record, present)):
+            widths = {value.shape[1:] if is_array(value) else length_of(value and value[0]) for value in present}
+            embeddings = not prefer_columns and len(widths) == 1 and any("float" in name for _, name in kinds)
+            if len(kinds) > 1 or field_names or (word_names and not embeddings):
+                self._doubt(doubts.about_named_columns(mapping))
+                self._note_rows(mapping, rows)
+                return dict_rows(mapping)
+            if few or len(widths) == 1:
+                raise LoadError(
+                    f"its {len(mapping)} entries ({listed(mapping)}) are alike and all of length "
+                    f"{rows}, so each could be a sample or a column.\nSave a list of samples, {PYTHON_REMEDY}"
+                )
+        if not field_names and not word_names and (len(kinds) == 1 or not few):
+            return mapping.values()
+        return self._as_one_sample(mapping)
+
+    def _as_one_sample(self, mapping: dict[Any, Any]) -> Iterable[Any]:
+        """Its entries are no columns, which only a file in a glob may get away with."""
+        if self.many_files and not any(map(_holds_mappings, mapping.values())):
+            if not self.files_read:
+                self.sample_keys = set(mapping)
+                self._doubt(doubts.about_file_as_sample(mapping))
+                return [mapping]
+            # The three atoms of water, beside a 3 x 3 cell, looked like columns.
+            if 0 < max(self.row_counts, default=0) <= FEW_PARTS and doubts.shows_nodes(mapping):
+                self.sample_keys = set(mapping)
+                raise StartOver
+        sizes = (f"{key}: {_size_text(value)}" for key, value in mapping.items())
+        raise LoadError(
+            f"its entries are neither samples of one kind nor columns of one length ({listed(sizes)}).\n"
+            f"Save only the list of samples (a list of one, if this is one sample), {PYTHON_REMEDY}"
+        )
+
+    def _note_rows(self, container: Any, rows: int) -> None:
+        self._doubt(doubts.about_rows(container, rows, self.row_counts, many_files=self.many_files))
+        self.row_counts.add(rows)
+
+    def _doubt(self, warning: str | None) -> None:
+        if warning:
+            self.warn(warning)
 
 
-def _samples_in(container: Any) -> Iterable[Any]:
-    if isinstance(container, np.ndarray) and container.dtype == object and not container.shape:
-        container = container.item()  # numpy.save of a dict
-    if isinstance(container, Graph):
-        return [container]
-    if isinstance(container, dict):
-        return _dict_samples(container, prefer_columns=False)
-    if length_of(container) is None:
-        found = "number" if is_array(container) else type(container).__name__
-        raise LoadError(f"it holds a single {found}, not samples.\nSave a list of samples, {PYTHON_REMEDY}")
-    if is_array(container):
-        return rows_of(container)
-    if is_collated(container):
-        return separate(container)
-    if isinstance(container, tuple):
-        return _tuple_samples(container)
-    if 1 < len(container) <= FEW_PARTS and all(map(_is_list_of_many_graphs, container)):
-        raise _several_datasets(f"it holds {len(container)} long lists of graphs")
-    return container
+def _is_one_graph(mapping: dict[Any, Any]) -> bool:
+    """A column of graphs has one dimension more in its edges."""
+    edges = [key for key in mapping if has(key, Role.SHOWS_A_GRAPH)] if len(mapping) <= _FEW_KEYS else []
+    return any(kind_of(mapping[key])[0] == (1 if has(key, Role.ONE_END) else 2) for key in edges)
 
 
 def _is_list_of_many_graphs(part: Any) -> bool:
     return type(part) is list and len(part) > _FEW_KEYS and isinstance(part[0], Graph)
 
 
-def _tuple_samples(parts: tuple[Any, ...]) -> Iterable[Any]:
-    lengths = [length_of(part) for part in parts]
-    if None in lengths or all(_is_tuple(part) for part in parts):
-        return parts
-    alike = len({_kind(part) for part in parts}) == 1
-    if alike and len(parts) > FEW_PARTS:
-        return parts
-    if alike and len(parts) > 1 and _holds_mappings(parts[0]):
-        raise _several_datasets(f"it holds a tuple of {len(parts)} lists of samples")
-    if len(set(lengths)) > 1:
-        raise LoadError(
-            f"it holds a tuple of arrays or lists with different lengths ({_listed(lengths)}), so they are "
-            f"not columns.\nSave a list if each is one sample, {PYTHON_REMEDY}"
-        )
-    return zip(*map(rows_of, parts))
-
-
-def _dict_samples(mapping: dict[Any, Any], prefer_columns: bool) -> Iterable[Any]:
-    if not mapping:
-        return []
-    if all(_is_number(key) or isinstance(key, tuple) for key in mapping):
-        return mapping.values()
-    if len(mapping) == 1 and _holds_mappings(only := next(iter(mapping.values()))):
-        return rows_of(only)  # {"graphs": [...]}
-    _refuse_other_things(mapping)
-    present = [value for value in mapping.values() if value is not None]
-    if present and all(isinstance(value, dict) for value in present):
-        return mapping.values()
-    lengths = {length_of(value) for value in mapping.values()}
-
-    few = len(mapping) <= _FEW_KEYS
-    names = [str(key) for key in islice(mapping, _FEW_KEYS)]
-    field_names = few and any(_FIELD_WORDS.fullmatch(name) for name in names)
-    word_names = few and all(_WORDS.fullmatch(name) for name in names)
-    kinds = {_kind(value) for value in present}
-    if len(lengths) == 1 and None not in lengths and not any(map(_is_record, present)):
-        widths = {value.shape[1:] if is_array(value) else length_of(value and value[0]) for value in present}
-        embeddings = not prefer_columns and len(widths) == 1 and any("float" in name for _, name in kinds)
-        if len(kinds) > 1 or field_names or (word_names and not embeddings):
-            return dict_rows(mapping)
-        if few or len(widths) == 1:
-            raise LoadError(
-                f"its {len(mapping)} entries ({_listed(mapping)}) are alike and all of length "
-                f"{lengths.pop()}, so each could be a sample or a column.\n"
-                f"Save a list of samples, {PYTHON_REMEDY}"
-            )
-    if not field_names and not word_names and (len(kinds) == 1 or not few):
-        return mapping.values()
-    sizes = (f"{key}: {_size_text(value)}" for key, value in mapping.items())
-    raise LoadError(
-        f"its entries are neither samples of one kind nor columns of one length ({_listed(sizes)}).\n"
-        f"Save only the list of samples (a list of one, if this is one sample), {PYTHON_REMEDY}"
-    )
-
-
 def _refuse_other_things(mapping: dict[Any, Any]) -> None:
-    names = [key for key in mapping if isinstance(key, str)]
-    weights = [name for name in names if _CHECKPOINT_KEY.fullmatch(name)]
-    if weights or set(names) == {"weight", "bias"}:
+    names = [key for key in islice(mapping, 8 * _FEW_KEYS) if isinstance(key, str)]
+    weights = [name for name in names if has(name, Role.MODEL_STATE)]
+    if weights or set(names) == set(names_with(Role.LAYER_STATE)):
         raise LoadError(
-            f"it looks like a model checkpoint ({_listed(weights or names)}), not a dataset.\n"
+            f"it looks like a model checkpoint ({listed(weights or names)}), not a dataset.\n"
             f"Name the file with the samples, {PYTHON_REMEDY}"
         )
     if len(mapping) > _FEW_KEYS:
@@ -143,15 +205,15 @@ def _refuse_other_things(mapping: dict[Any, Any]) -> None:
     splits = {name: match for name in names if (match := _SPLIT.search(name)) and not re.search(r"mask|^is_|\d", name)}
     whole_names = [name for name, match in splits.items() if match[0] == name]
     if len({match[1].lower() for match in splits.values()}) > 1 or len(whole_names) == len(mapping):
-        raise _several_datasets(f"it holds splits ({_listed(splits)})")
+        raise _several_datasets(f"it holds splits ({listed(splits)})")
     if _is_one_graph(mapping):
         raise LoadError(
-            f"it looks like one graph ({_listed(mapping)}), whose rows are not samples.\n"
+            f"it looks like one graph ({listed(mapping)}), whose rows are not samples.\n"
             f"Save it in a list to serve it as one sample, name many such files with a quoted glob, {PYTHON_REMEDY}"
         )
     if all(type(value) is dict and value and all(map(_is_number, value)) for value in mapping.values()):
         raise LoadError(
-            f"its entries ({_listed(mapping)}) map row numbers to values, as pandas writes columns.\n"
+            f"its entries ({listed(mapping)}) map row numbers to values, as pandas writes columns.\n"
             f'Save it with orient="records", {PYTHON_REMEDY}'
         )
 
@@ -160,23 +222,8 @@ def _several_datasets(finding: str) -> LoadError:
     return LoadError(f"{finding}, which would be mixed up as one dataset.\nSave each in its own file, {PYTHON_REMEDY}")
 
 
-def _kind(value: Any) -> tuple[int, str]:
-    """Its dimensions and innermost type: equal across one dataset's samples. It never loads a tensor."""
-    for depth in range(MAX_DIMENSIONS):
-        if type(value) is LateTensor:
-            return depth + len(value.shape), value.dtype
-        if isinstance(value, np.ndarray) and value.dtype != object:
-            return depth + value.ndim, DTYPE_NAMES.get(value.dtype, value.dtype.kind)
-        if length_of(value) is None:
-            break
-        value = next((item for item in value if item is not None and length_of(item) != 0), 0)
-    if isinstance(value, dict):
-        return depth, "mapping"
-    return depth, "number" if isinstance(value, (int, float)) else type(value).__name__
-
-
 def _holds_mappings(value: Any) -> bool:
-    return _kind(value) == (1, "mapping")
+    return kind_of(value) == (1, "mapping")
 
 
 def _is_record(value: Any) -> bool:
@@ -198,8 +245,3 @@ def _is_number(key: Any) -> bool:
 def _size_text(value: Any) -> str:
     length = length_of(value)
     return "no rows" if length is None else f"{length} rows"
-
-
-def _listed(items: Iterable[Any]) -> str:
-    shown = [str(item)[:60] for item in islice(items, 7)]
-    return ", ".join(shown[:6]) + (", ..." if len(shown) > 6 else "")

@@ -19,7 +19,7 @@ from graphfeed_protos.errors import LoadError
 from ..limits import MAX_DIMENSIONS, MAX_ELEMENTS
 from ..memory import require_unless_small
 from ..progress import Progress
-from .layouts import add_container, add_named_arrays
+from .layouts import add_container
 from .pt import loads
 from .rows import PYTHON_REMEDY
 from .samples import Sink
@@ -65,7 +65,7 @@ def read_npz(path: Path, sink: Sink, progress: Progress, loads: Loads = loads) -
     if list(arrays) == ["arr_0"]:
         add_container(arrays["arr_0"], sink)
     else:
-        add_named_arrays(arrays, sink)
+        add_container(arrays, sink, prefer_columns=True)
 
 
 def _check_directory(path: Path, members: list[zipfile.ZipInfo]) -> None:

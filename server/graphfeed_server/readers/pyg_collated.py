@@ -1,20 +1,67 @@
-"""Takes apart the `(data, slices, ...)` that PyG's `InMemoryDataset` saves: all graphs joined into one."""
+"""Takes apart graphs that PyG has joined into one: the `(data, slices, ...)` of an `InMemoryDataset`, or a `Batch`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise, repeat
 from typing import Any
 
 import numpy as np
 
+from graphfeed_common import pyg_names
+from graphfeed_common.pyg_names import EDGE_INDEX, NODE_COUNT, Place
 from graphfeed_protos.errors import LoadError
 
 from ..limits import MAX_NESTING
-from .rows import PYTHON_REMEDY, is_array
-from .samples import Graph, HeteroGraph, as_array
+from .rows import PYTHON_REMEDY, is_array, listed
+from .samples import Graph, HeteroGraph, SparseTensor, as_array
 
 _NODE_COUNTS = "_num_nodes"
 _OWN_ATTRIBUTES = "_global_store"  # where `HeteroData.to_dict` puts what belongs to no type
 _REMEDY = f"Save a plain list of the graphs with torch.save(list(dataset), ...), {PYTHON_REMEDY}"
+
+
+class SavedBatch(Graph):
+    """A PyG `Batch` from a file, with what PyG noted about each attribute while it joined the graphs."""
+
+    slices: dict[Any, Any]
+    increments: dict[Any, Any]
+
+
+def is_batch(value: Any) -> bool:
+    """A `Batch` that was put together by hand has no slices, and is one graph."""
+    return isinstance(value, SavedBatch) and isinstance(getattr(value, "slices", None), dict)
+
+
+def separate_batch(batch: SavedBatch, warn: Callable[[str], None]) -> Iterator[Graph]:
+    warn_of_later_attributes(batch, batch.slices, warn)
+    plain = HeteroGraph(batch) if isinstance(batch, HeteroGraph) else Graph(batch)
+    return _Separator().graphs(plain, batch.slices, batch.increments)
+
+
+def has_batch_vector(batch: Any) -> bool:
+    """For a `SavedBatch` or a live one, as is the next function."""
+    return any(any(map(pyg_names.is_added_by_batch, store)) for _, store in _stores_of_batch(batch))
+
+
+def warn_of_later_attributes(batch: Any, slices: dict[Any, Any], warn: Callable[[str], None]) -> None:
+    types = dict(_stores_of_batch(batch))
+    later = [
+        key
+        for name, store in types.items()
+        for key in store
+        if key not in (slices if name is None else slices.get(name, ()))
+        and not (key in (NODE_COUNT, _NODE_COUNTS, *types) or pyg_names.is_added_by_batch(key))
+    ]
+    if later:
+        warn(
+            f"the Batch was given {listed(later)} after PyG joined it, so its graphs are served without that. "
+            "Set it on each graph of batch.to_data_list(), and save that list."
+        )
+
+
+def _stores_of_batch(batch: Any) -> list[tuple[Any, Any]]:
+    if isinstance(batch, Graph):
+        return [(None, batch), *_stores(batch).items()]
+    return [(store._key, store) for store in batch.stores]
 
 
 def is_collated(container: Any) -> bool:
@@ -32,7 +79,7 @@ def is_collated(container: Any) -> bool:
     if isinstance(data, Graph):
         return not slices or bool(slices.keys() & data.keys())
     # Two plain dicts could also be two samples, but those would not differ in their dimensions.
-    edges, bounds = data.get("edge_index"), slices.get("edge_index")
+    edges, bounds = data.get(EDGE_INDEX), slices.get(EDGE_INDEX)
     return [len(part.shape) for part in (edges, bounds) if part is not None and is_array(part)] == [2, 1]
 
 
@@ -44,7 +91,7 @@ def separate(container: Any) -> Iterator[Graph]:
         data = _from_dict(data, kind)
     if slices is None:
         return iter([_only_graph(data)])
-    return _Separator().graphs(data, slices)
+    return _Separator().graphs(data, slices, None)
 
 
 def _from_dict(data: dict[Any, Any], kind: type[Graph]) -> Graph:
@@ -66,7 +113,7 @@ def _only_graph(data: Graph) -> Graph:
         if counts and len(counts) > 1:
             raise LoadError(f"it has node counts for {len(counts)} graphs, but no slices.\n{_REMEDY}")
         if counts:
-            store["num_nodes"] = counts[0]
+            store[NODE_COUNT] = counts[0]
     return graph
 
 
@@ -104,13 +151,14 @@ class _Separator:
         self._count: int | None = None
         self._counted_field = ""
 
-    def graphs(self, data: Graph, slices: dict[Any, Any]) -> Iterator[Graph]:
-        graphs = self._store(data, slices, "", "hetero" if isinstance(data, HeteroGraph) else "plain")
+    def graphs(self, data: Graph, slices: dict[Any, Any], increments: Any) -> Iterator[Graph]:
+        """`increments` has the shape of `slices`, and says what was added to each graph's values."""
+        graphs = self._store(data, slices, increments, "", "nodes" if isinstance(data, HeteroGraph) else "data")
         if self._count is None:
             raise LoadError(f"its slices name none of the attributes of its data.\n{_REMEDY}")
         return graphs
 
-    def _store(self, store: Graph, slices: Any, prefix: str, role: str) -> Iterator[Graph]:
+    def _store(self, store: Graph, slices: Any, increments: Any, prefix: str, place: Place) -> Iterator[Graph]:
         if not isinstance(slices, dict):
             raise _mismatch(prefix.rstrip("."))
         types = _stores(store) if not prefix else {}
@@ -118,27 +166,40 @@ class _Separator:
         for key, value in store.items():
             field = prefix + ("__".join(map(str, key)) if isinstance(key, tuple) else str(key))
             if key in types:
-                type_role = "edges" if isinstance(key, tuple) else "hetero"
-                parts[key] = self._store(value, slices.get(key, {}), field + ".", type_role)
+                of_type: Place = "edges" if isinstance(key, tuple) else "nodes"
+                parts[key] = self._store(value, slices.get(key, {}), _part(increments, key), field + ".", of_type)
             elif key == _NODE_COUNTS:
                 if counts := _node_counts(value, field):
                     self._agree(len(counts), field)
-                    parts["num_nodes"] = counts
+                    parts[NODE_COUNT] = counts
             elif key in slices and value is not None:  # as in PyG, what has no slices is in no graph
-                parts.setdefault(key, self._attribute(str(key), value, slices[key], field, role, 0))
+                parts.setdefault(
+                    key, self._attribute(str(key), value, slices[key], _part(increments, key), field, place, 0)
+                )
         rows = zip(*parts.values()) if parts else repeat(())
         return (_like(store, zip(parts, row)) for row in rows)
 
-    def _attribute(self, key: str, value: Any, slices: Any, field: str, role: str, depth: int) -> Iterable[Any]:
+    def _attribute(
+        self, key: str, value: Any, slices: Any, increments: Any, field: str, place: Place, depth: int
+    ) -> Iterable[Any]:
         if depth > MAX_NESTING:
             raise LoadError(f"field {key}: it is nested more than {MAX_NESTING} deep.\nFlatten it.")
         if is_array(value):
-            return _cut(as_array(value), self._bounds(slices, field), _is_joined_last(key, role), field)
+            pieces = _cut(as_array(value), self._bounds(slices, field), pyg_names.is_index(key, place), field)
+            if not is_array(increments) or not (steps := as_array(increments)).any():
+                return pieces
+            if steps.shape[:1] != (self._count,) or steps.shape[1:] not in ((), (value.shape[0], 1)):
+                raise _mismatch(field)
+            return ((piece - step).astype(piece.dtype) for piece, step in zip(pieces, steps))
+        if isinstance(value, SparseTensor) and is_array(slices) and len(slices.shape) == 2:
+            return _cut_sparse(value, [self._bounds(bounds, field) for bounds in as_array(slices).T], field)
         if isinstance(value, dict):
             if not isinstance(slices, dict) or not value.keys() <= slices.keys():
                 raise _mismatch(field)
             parts = [
-                self._attribute(str(name), inner, slices[name], f"{field}.{name}", role, depth + 1)
+                self._attribute(
+                    str(name), inner, slices[name], _part(increments, name), f"{field}.{name}", place, depth + 1
+                )
                 for name, inner in value.items()
             ]
             return (dict(zip(value, row)) for row in (zip(*parts) if parts else repeat(())))
@@ -148,7 +209,9 @@ class _Separator:
             if len(slices) != len(value):
                 raise _mismatch(field)
             parts = [
-                self._attribute(key, inner, bounds, f"{field}.{position}", role, depth + 1)
+                self._attribute(
+                    key, inner, bounds, _part(increments, position), f"{field}.{position}", place, depth + 1
+                )
                 for position, (inner, bounds) in enumerate(zip(value, slices))
             ]
             return map(list, zip(*parts))
@@ -176,9 +239,24 @@ class _Separator:
             )
 
 
-def _is_joined_last(key: str, role: str) -> bool:
-    """PyG's default `__cat_dim__`: in a `HeteroData`, only edge types have index attributes."""
-    return role != "hetero" and ("index" in key or (key == "face" and role == "plain"))
+def _part(increments: Any, key: Any) -> Any:
+    if type(increments) is list and type(key) is int and key < len(increments):
+        return increments[key]
+    return increments.get(key) if isinstance(increments, dict) else None
+
+
+def _cut_sparse(joined: SparseTensor, bounds: list[list[int]], field: str) -> Iterator[SparseTensor]:
+    """`bounds` are those of its rows, and if it was joined along the diagonal, of its columns."""
+    indices, values, dimensions = as_array(joined.indices), as_array(joined.values), len(bounds)
+    if not bounds or len(indices) < dimensions or tuple(each[-1] for each in bounds) != joined.shape[:dimensions]:
+        raise _mismatch(field)
+    corners, owners = np.array(bounds).T, np.searchsorted(bounds[0], indices[0], "right") - 1
+    order = np.argsort(owners, kind="stable")
+    for graph, (start, end) in enumerate(pairwise(np.searchsorted(owners[order], np.arange(len(corners))))):
+        own = indices[:, order[start:end]]
+        own[:dimensions] -= corners[graph, :, None]
+        shape = (*(corners[graph + 1] - corners[graph]).tolist(), *joined.shape[dimensions:])
+        yield SparseTensor(joined.layout, own, values[order[start:end]], shape)
 
 
 def _cut(array: np.ndarray, bounds: list[int], last: bool, field: str) -> Iterator[np.ndarray]:
@@ -194,7 +272,8 @@ def _cut(array: np.ndarray, bounds: list[int], last: bool, field: str) -> Iterat
             f"__cat_dim__.\n{_REMEDY}"
         )
     raise LoadError(
-        f"field {field}: its slices end at {total}, but its shape is {list(array.shape)}.\nProcess the dataset again."
+        f"field {field}: its slices end at {total}, but its shape is {list(array.shape)}.\n"
+        "Process the dataset again, or save a list of the graphs."
     )
 
 

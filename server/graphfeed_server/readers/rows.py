@@ -1,12 +1,14 @@
-"""Turns columns, whose first dimension counts the samples, into those samples."""
+"""Describes columns, whose first dimension counts the samples, and turns them into those samples."""
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from graphfeed_protos.dtypes import DTYPE_NAMES
 
+from ..limits import MAX_DIMENSIONS
 from ..memory import require
 from .samples import CHUNK_SAMPLES, LateTensor, as_array, damaged
 
@@ -22,6 +24,34 @@ def length_of(value: Any) -> int | None:
     if is_array(value):
         return value.shape[0] if value.shape else None
     return len(value) if isinstance(value, (list, tuple)) else None
+
+
+def kind_of(value: Any) -> tuple[int, str]:
+    """Its dimensions and innermost type: equal across one dataset's samples. It never loads a tensor."""
+    for depth in range(MAX_DIMENSIONS):
+        if type(value) is LateTensor:
+            return depth + len(value.shape), value.dtype
+        if isinstance(value, np.ndarray) and value.dtype != object:
+            return depth + value.ndim, DTYPE_NAMES.get(value.dtype, value.dtype.kind)
+        if length_of(value) is None:
+            break
+        value = next((item for item in value if item is not None and length_of(item) != 0), 0)
+    if isinstance(value, dict):
+        return depth, "mapping"
+    return depth, "number" if isinstance(value, (int, float)) else type(value).__name__
+
+
+def shape_of(value: Any) -> tuple[int, ...]:
+    """Of nested lists, by their first items."""
+    lengths: tuple[int, ...] = ()
+    while not is_array(value) and length_of(value) and len(lengths) < MAX_DIMENSIONS:
+        lengths, value = (*lengths, len(value)), value[0]
+    return lengths + (value.shape if is_array(value) else ())
+
+
+def listed(items: Iterable[Any]) -> str:
+    shown = [str(item)[:60] for item in islice(items, 7)]
+    return ", ".join(shown[:6]) + (", ..." if len(shown) > 6 else "")
 
 
 def python_values(array: np.ndarray) -> Any:

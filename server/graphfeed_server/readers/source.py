@@ -2,44 +2,61 @@
 
 from pathlib import Path
 
+from graphfeed_common.pyg_names import is_added_by_batch
+
 from ..options import Options
 from ..progress import Progress
 from .formats import format_of
-from .pt import NeedsTrustError
-from .python.preprocess import preprocessed
+from .layouts import Layout, StartOver
+from .pt import NEEDS_REAL_BATCHES, NeedsTrustError
+from .python.preprocess import Preprocess, preprocessed
 from .python.reader import read_python
-from .python.user_code import find
 from .samples import Sink
 
-
-class StartOver(Exception):
-    """The samples so far are void. Give the same `SourceReader` every file again, with an empty sink."""
+__all__ = ["SourceReader", "StartOver", "size_of"]
 
 
 class SourceReader:
     def __init__(self, options: Options, *, trust: bool) -> None:
         """Imports the --preprocess functions."""
-        self._functions = [find(spec) for spec in options.preprocess]
+        self._preprocess = Preprocess(options.preprocess)
+        named = (name.rpartition(".")[2] for name in (*options.drops, *options.renames))
+        self._names_batch_keys = any(map(is_added_by_batch, named))
         self._may_trust, self._trusts = trust, False
+        self._layout: Layout | None = None
+        self._sample_keys: set[object] = set()
 
     @property
     def runs_code(self) -> bool:
         """Whether reading a file now runs code that is not ours."""
-        return self._trusts or bool(self._functions)
+        return self._trusts or bool(self._preprocess)
 
     def read(self, location: Path | str, sink: Sink, progress: Progress) -> None:
-        """A path, or as a string, FILE.py:NAME. May raise StartOver."""
-        sink = preprocessed(sink, self._functions)
-        if isinstance(location, str):
-            return read_python(location, sink)
-        found = format_of(location)
+        """A path, or as a string, FILE.py:NAME. After StartOver, give it every file again, with an empty sink."""
+        self._layout = layout = self._layout or Layout(
+            preprocessed(sink, self._preprocess), bool(self._preprocess), self._names_batch_keys, self._sample_keys
+        )
         try:
-            (found.read_trusted if self._trusts and found.read_trusted else found.read)(location, sink, progress)
+            read_python(location, layout) if isinstance(location, str) else self._read_path(location, layout, progress)
+        except StartOver:
+            self._layout, self._sample_keys = None, layout.sample_keys
+            raise
+        layout.files_read += 1
+
+    def _read_path(self, path: Path, sink: Sink, progress: Progress) -> None:
+        found = format_of(path)
+        if self._trusts and found.read_trusted:
+            return found.read_trusted(path, sink, progress)
+        token = NEEDS_REAL_BATCHES.set(self._may_trust and bool(self._preprocess))
+        try:
+            found.read(path, sink, progress)
         except NeedsTrustError:
             if self._trusts or not self._may_trust:
                 raise
             self._trusts = True
             raise StartOver from None
+        finally:
+            NEEDS_REAL_BATCHES.reset(token)
 
 
 def size_of(path: Path) -> int:

@@ -11,8 +11,8 @@ from graphfeed_protos.dtypes import DTYPES
 from graphfeed_protos.errors import LoadError
 
 from ...progress import Progress
-from ..layouts import add_container
-from ..samples import CHUNK_SAMPLES, EnoughSamples, Graph, Sink, damaged
+from ..layouts import add_container, samples_of_part
+from ..samples import CHUNK_SAMPLES, EnoughSamples, Sink, damaged
 from .file_image import FileImage
 from .pickle_scan import PickleScanner
 from .stand_ins import LEGACY_MAGIC
@@ -116,20 +116,3 @@ def _read_plain(image: FileImage, sink: Sink) -> None:
         if len(singles) >= CHUNK_SAMPLES or end - flushed > _CHUNK_BYTES or end == image.size:
             sink.add(singles)
             singles, flushed = [], end
-
-
-def samples_of_part(part: Any) -> list[Any]:
-    """One of several pickles in a file is a chunk of samples, or one sample."""
-    if type(part) is list:
-        return [part] if part and all(type(item) in (int, float) for item in part) else part
-    if isinstance(part, dict) and not isinstance(part, Graph) and len(part) > 1:
-        values = list(part.values())
-        lists = all(type(value) is list and len(value) == len(values[0]) > 2 for value in values)
-        if all(isinstance(value, dict) for value in values) or (
-            lists and any(type(value[0]) in (list, str) for value in values)
-        ):
-            raise LoadError(
-                "it holds several pickles, and a dict among them could be one sample or a chunk of samples.\n"
-                "Pickle each chunk as a list of samples, or read the file in a FILE.py:NAME source."
-            )
-    return [part]

@@ -7,6 +7,7 @@ A pickle can set attributes on whatever it is given. So each stand-in is immutab
 import math
 import re
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,13 @@ import numpy as np
 from graphfeed_protos.dtypes import DTYPES
 from graphfeed_protos.errors import LoadError
 
+from ..pyg_collated import SavedBatch
 from ..samples import Graph, HeteroGraph, LateTensor, OrderedFields, SparseTensor, as_array
 from .storages import Storages, view_of
 
 LEGACY_MAGIC = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"
+# Set where a user's function, which may call the methods of a Batch, can be given a real one.
+NEEDS_REAL_BATCHES = ContextVar("NEEDS_REAL_BATCHES", default=False)
 
 _STORAGE_DTYPES = {
     **{"Float": "float32", "Double": "float64", "Half": "float16", "BFloat16": "bfloat16"},
@@ -60,8 +64,22 @@ class _OrderedDict(OrderedFields):
         """A model's state_dict has attributes, and is to be refused as a checkpoint, not as damaged."""
 
 
-class _PygStorage(Graph):
+class _Unused:
+    """A device, or what PyG caches beside a graph's attributes."""
+
+    def __init__(self, *_: Any) -> None:
+        pass
+
     def __setstate__(self, state: Any) -> None:
+        pass
+
+
+class _PygStorage(Graph):
+    joining: tuple[Any, Any] = (None, None)
+
+    def __setstate__(self, state: Any) -> None:
+        if "_slice_dict" in state:
+            self.joining = state["_slice_dict"], state.get("_inc_dict")
         self.update(_present(state["_mapping"]))
         if "_num_nodes" in state:
             self["_num_nodes"] = state["_num_nodes"]
@@ -85,6 +103,32 @@ class _PygHeteroData(HeteroGraph):
         self.update(state["_global_store"])
         for stores in (state["_node_store_dict"], state["_edge_store_dict"]):
             self.update({key: store for key, store in stores.items() if store})
+
+
+class _PygBatch(_PygData, SavedBatch):
+    def __setstate__(self, state: Any) -> None:
+        super().__setstate__(state)
+        self.slices, self.increments = state["_store"].joining
+
+
+class _PygHeteroBatch(_PygHeteroData, SavedBatch):
+    def __setstate__(self, state: Any) -> None:
+        super().__setstate__(state)
+        self.slices, self.increments = state["_global_store"].joining
+
+
+def _from_type(rebuild: Any, _kind: Any, args: Any, attributes: Any) -> Any:
+    """An `EdgeIndex` or `Index` only wraps the tensor that has its values."""
+    return attributes["_data"] if rebuild == "_rebuild_wrapper_subclass" else rebuild(*args)
+
+
+class _BatchMaker(_Unused):
+    def __call__(self, _batch: Any, base: Any) -> SavedBatch:
+        return {_PygData: _PygBatch, _PygHeteroData: _PygHeteroBatch}[base]()
+
+
+def _as_bytes(data: Any) -> bytes:
+    return data.encode("latin1") if isinstance(data, str) else bytes(memoryview(data))  # Python 2 wrote a str
 
 
 def _present(attributes: dict[Any, Any]) -> dict[Any, Any]:
@@ -166,7 +210,7 @@ def stand_in(module: str, name: str, storages: Storages | None) -> Any:
         case "torch._utils._rebuild_parameter" | "torch._utils._rebuild_parameter_with_state":
             return lambda tensor, *_: tensor
         case "torch._tensor._rebuild_from_type_v2":
-            return lambda rebuild, _kind, args, _attributes: rebuild(*args)
+            return lambda *args: _from_type(*args)
         case "torch._utils._rebuild_sparse_tensor":
             return lambda layout, parts: _sparse(layout, parts)
         case "torch.storage._load_from_bytes":
@@ -184,7 +228,7 @@ def stand_in(module: str, name: str, storages: Storages | None) -> Any:
         case "builtins.set" | "builtins.frozenset" | "builtins.list" | "builtins.complex":
             return {"set": set, "frozenset": frozenset, "list": list, "complex": complex}[name]
         case "builtins.bytes" | "builtins.bytearray":
-            return lambda data=b"": bytes(memoryview(data))
+            return lambda data=b"", _encoding=None: _as_bytes(data)
         case "_codecs.encode":
             return lambda text, _encoding: text.encode("latin1")
         case "copyreg._reconstructor":
@@ -192,7 +236,7 @@ def stand_in(module: str, name: str, storages: Storages | None) -> Any:
         case "numpy.core.multiarray._reconstruct":
             return lambda *_: _PickledArray((0,), np.uint8)
         case "numpy.core.multiarray.scalar":
-            return lambda dtype, data: np.frombuffer(data, dtype.real, 1)[0] if data else ""
+            return lambda dtype, data: np.frombuffer(_as_bytes(data), dtype.real, 1)[0] if data else ""
         case "numpy.core.numeric._frombuffer":
             return lambda data, dtype, shape, order, axes=None: _from_buffer(data, dtype, shape, order, axes)
         case "numpy.dtype":
@@ -203,17 +247,35 @@ def stand_in(module: str, name: str, storages: Storages | None) -> Any:
             return _PygHeteroData
         case _ if module == "torch_geometric.data.storage" and name.endswith("Storage"):
             return _PygStorage
+        case "builtins.int" | "builtins.object" | "numpy.ndarray" | "torch.Tensor":
+            return name  # only ever passed along
         case (
-            "builtins.int"
-            | "builtins.object"
-            | "numpy.ndarray"
-            | "torch.Tensor"
-            | "torch_geometric.data.data.DataEdgeAttr"
+            "torch_geometric.data.data.DataEdgeAttr"
             | "torch_geometric.data.data.DataTensorAttr"
             | "torch_geometric.data.feature_store.TensorAttr"
             | "torch_geometric.data.graph_store.EdgeAttr"
         ):
-            return name  # only ever passed along
+            return _Unused
+    return _simplified(module, name)
+
+
+def _simplified(module: str, name: str) -> Any:
+    """Stand-ins that keep a graph's values, and lose its class or its caches."""
+    match module.removeprefix("torch_geometric."), name:
+        case "data.batch", "DynamicInheritanceGetter":
+            return None if NEEDS_REAL_BATCHES.get() else _BatchMaker
+        case ("data.batch", "Batch") | ("edge_index", "EdgeIndex") | ("index", "Index"):
+            return name
+        case "torch._utils", "_rebuild_wrapper_subclass":
+            return name
+        case (
+            ("data.storage", "AttrType")
+            | ("data.graph_store", "EdgeLayout")
+            | ("edge_index", "SortOrder" | "CatMetadata")
+            | ("index", "CatMetadata")
+            | ("torch", "device")
+        ):
+            return _Unused
     return None
 
 

@@ -1,27 +1,33 @@
 """Sources that run code: a user's `Dataset`, sequence, iterable or factory, and pickles under --trust."""
 
+import copy
 import inspect
 import os
 import pickle
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from itertools import chain, count
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from graphfeed_protos.errors import LoadError
 
 from ...progress import Progress
-from ..layouts import add_container
-from ..pt.reader import is_torch_file, samples_of_part
+from ..layouts import Layout, add_container, samples_of_part
+from ..pt import is_torch_file
+from ..pyg_collated import warn_of_later_attributes
 from ..samples import BadSample, Sink, SparseTensor
 from .objects import Snapshots, private_copy
-from .preprocess import apply, preprocessed, unwrapped
-from .user_code import USER_ERRORS, describe, find
+from .preprocess import unwrapped
+from .siblings import enter_folder
+from .user_code import USER_ERRORS, describe, find, folder_of
 
 _PROBES = 8
+_PYTHON_2 = "latin1"  # in which its strings, and the bytes of its arrays, come through unchanged
 _RANDOM = (
     "its __getitem__ gives different samples for the same index, and the server holds one draw of each. "
     "Move random augmentation to the client's transform=."
@@ -29,16 +35,26 @@ _RANDOM = (
 
 
 def read_python(spec: str, sink: Sink) -> None:
-    _LiveReader(sink).read_python(spec)
+    _LiveReader(sink, folder_of(spec)).read_python(spec)
 
 
 def read_trusted_pickles(path: Path, sink: Sink, progress: Progress) -> None:
     _LiveReader(sink).read_trusted(path, progress)
 
 
+def trusted_loads(data: bytes) -> Any:
+    """The pickle of a numpy array of objects."""
+    array = _run(lambda: pickle.loads(data, encoding=_PYTHON_2), "loading it")
+    if isinstance(array, np.ndarray) and array.dtype == object:
+        for at in np.ndindex(array.shape):
+            array[at] = _run(partial(_converted, array[at]), "reading it")
+    return array
+
+
 class _LiveReader:
-    def __init__(self, sink: Sink) -> None:
-        self._sink, self._functions = unwrapped(sink)
+    def __init__(self, sink: Sink, folder: str = "") -> None:
+        self._layout, self._folder = Layout.of(sink), folder
+        self._sink, self._preprocess = unwrapped(self._layout.inner)
 
     def read_python(self, spec: str) -> None:
         source = find(spec)
@@ -49,17 +65,13 @@ class _LiveReader:
 
     def read_trusted(self, path: Path, progress: Progress) -> None:
         size = path.stat().st_size
-        sys.path += [
-            str(path.absolute().parent),
-            os.getcwd(),
-        ]  # where the file's own classes are likely to be
+        likely_homes = (str(path.absolute().parent), os.getcwd())  # of the file's own classes
+        sys.path += [folder for folder in likely_homes if folder not in sys.path]
         with path.open("rb") as file:
             if is_torch_file(file.peek(32)):
-                import torch
-
-                self._add_source(_run(lambda: torch.load(file, "cpu", weights_only=False), "loading it"))
+                self._add_source(_run(lambda: _torch_load(file), "loading it"))
             else:
-                parts = (pickle.load(file) for _ in iter(lambda: file.tell() < size, False))
+                parts = (pickle.load(file, encoding=_PYTHON_2) for _ in iter(lambda: file.tell() < size, False))
                 first = _run(lambda: next(parts), "loading it")
                 if file.tell() == size:
                     self._add_source(first)
@@ -71,9 +83,11 @@ class _LiveReader:
         ancestors = {ancestor.__name__ for ancestor in type(source).__mro__}
         if collated := _run(lambda: _collated_graphs(source), "splitting it"):
             self._add_samples(collated)
+        elif _is_batch(source) and self._layout.splits_batch(source, alone=True):
+            self._add_samples(iter(self._graphs_of(source)))
         elif isinstance(source, Mapping | tuple) or "BaseData" in ancestors:
-            container = _run(lambda: Snapshots(self._sink).convert(source), "reading it")
-            add_container(container, preprocessed(self._sink, self._functions))
+            container = _run(lambda: _converted(source), "reading it")
+            add_container(container, self._layout)
         elif isinstance(source, str | bytes) or ancestors & {"DataFrame", "DataLoader"}:
             raise _not_samples(source)
         elif hasattr(source, "__getitem__") and hasattr(source, "__len__") and "IterableDataset" not in ancestors:
@@ -85,13 +99,21 @@ class _LiveReader:
 
     def _add_samples(self, samples: Iterator[Any]) -> None:
         snapshots, end = Snapshots(self._sink), object()
-        functions = self._functions and [private_copy, *self._functions]  # samples may share their tensors
         for position in count():
+            if self._folder and self._preprocess:
+                enter_folder(self._folder)
             sample = _run(lambda: next(samples, end), f"asking for sample {position}")
             if sample is end:
                 break
-            snapshots.add(apply(functions, sample))
+            splits = _is_batch(sample) and self._layout.splits_batch(sample, alone=False)
+            for each in self._graphs_of(sample) if splits else [sample]:
+                # Samples may share their tensors.
+                snapshots.add(self._preprocess.apply(each, self._sink.warn, copy=private_copy))
         snapshots.flush()
+
+    def _graphs_of(self, batch: Any) -> list[Any]:
+        warn_of_later_attributes(batch, batch._slice_dict, self._sink.warn)
+        return _run(lambda: _split_batch(batch), "splitting a Batch")
 
     def _indexed(self, source: Any) -> Iterator[Any]:
         length = len(source)
@@ -108,9 +130,13 @@ class _LiveReader:
 
     def _digest(self, sample: Any) -> int:
         try:
-            return _hash(Snapshots(self._sink).convert(sample))
+            return _hash(_converted(sample))
         except (TypeError, ValueError, RuntimeError):
             return 0
+
+
+def _converted(live: Any) -> Any:
+    return Snapshots(cast(Sink, None)).convert(live)  # only `add` uses the sink
 
 
 def _run(action: Callable[[], Any], doing: str) -> Any:
@@ -146,6 +172,33 @@ def _hash(value: Any) -> int:
     if isinstance(value, dict | list | tuple):
         return hash(tuple(map(_hash, value.values() if isinstance(value, dict) else value)))
     return hash(repr(value)) if isinstance(value, int | float | str | bytes | np.generic) else 0
+
+
+def _torch_load(file: Any) -> Any:
+    import torch
+
+    try:
+        return torch.load(file, "cpu", weights_only=False)
+    except UnicodeDecodeError:  # torch takes the strings of Python 2 for UTF-8, which an array's bytes are not
+        file.seek(0)
+        return torch.load(file, "cpu", weights_only=False, encoding=_PYTHON_2)
+
+
+def _is_batch(value: Any) -> bool:
+    pyg = sys.modules.get("torch_geometric.data")
+    return bool(pyg and pyg.Batch in type(value).__mro__ and hasattr(value, "_slice_dict"))
+
+
+def _split_batch(batch: Any) -> list[Any]:
+    batch = copy.copy(batch)
+    batch._slice_dict = defaultdict(dict, batch._slice_dict)  # PyG leaves out a node type that has only a count
+    graphs = batch.to_data_list()
+    joined = {store._key: store for store in batch.stores}
+    for store in sys.modules["torch_geometric.data"].Batch.from_data_list(graphs).stores:
+        for key, value in store.items():  # PyG would cut an attribute that has since grown by its old slices
+            if getattr(value, "shape", None) != getattr(joined[store._key].get(key, value), "shape", None):
+                raise LoadError(f"field {key}: its slices do not match its values.\nSave a list of the graphs.")
+    return graphs
 
 
 def _collated_graphs(source: Any) -> Iterator[Any] | None:

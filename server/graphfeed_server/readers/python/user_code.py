@@ -13,6 +13,8 @@ from typing import Any
 
 from graphfeed_protos.errors import LoadError, choices
 
+from .siblings import enter_folder
+
 USER_ERRORS = (Exception, SystemExit)
 
 
@@ -20,6 +22,7 @@ def find(spec: str) -> Any:
     place, _, name = spec.rpartition(":")
     if not place:
         raise LoadError(f"{spec} does not name a Python object.\nWrite FILE.py:NAME or module:NAME.")
+    enter_folder(folder_of(spec))
     found = _import(place)
     for part in name.split("."):
         if not hasattr(found, part):
@@ -27,6 +30,12 @@ def find(spec: str) -> Any:
             raise LoadError(f"{place} has no {name}.\n{choices(part, public)}")
         found = getattr(found, part)
     return found
+
+
+def folder_of(spec: str) -> str:
+    """Where its own modules are."""
+    place = spec.rpartition(":")[0]
+    return os.path.dirname(os.path.abspath(place)) if place.lower().endswith(".py") else os.getcwd()
 
 
 def describe(error: BaseException) -> str:
@@ -43,7 +52,6 @@ def _import(place: str) -> ModuleType:
     is_file = place.lower().endswith(".py")
     if is_file and not os.path.isfile(place):
         raise LoadError(f"there is no file {place}.\nCheck the path.")
-    sys.path.insert(0, os.path.dirname(os.path.abspath(place)) if is_file else os.getcwd())
     sys.argv = [place]  # our own flags would confuse a script that parses its arguments on import
     try:
         return _run_file(Path(place)) if is_file else importlib.import_module(place)

@@ -1,0 +1,123 @@
+"""Each test takes the remedy that a reader's message spells out, and then the data loads."""
+
+import collections
+import gzip
+import json
+import re
+import subprocess
+
+import numpy as np
+import pytest
+import torch
+from torch_geometric.data import Data, InMemoryDataset
+
+from graphfeed_server.readers import formats
+from graphfeed_server.readers.samples import add_all
+from support.loads import assert_says, live, refusal, saved, whole, written
+from support.servers import load
+
+GRAPHS = [Data(x=torch.rand(nodes, 2), y=torch.tensor([nodes])) for nodes in range(1, 13)]
+
+
+def advised(folder):
+    return re.findall(r"'([^']+)'", refusal(folder).partition("\n")[2])
+
+
+@pytest.mark.parametrize("inside", [".", "processed", "QM9/processed"])
+@pytest.mark.parametrize("name", ["data.pt", "data_{}.pt", "{}.pt", "mol_{letter}.pt", "p{letter}x.pt"])
+def test_a_pyg_folder(tmp_path, inside, name):
+    (folder := tmp_path / "a [copy]" / inside).mkdir(parents=True, exist_ok=True)
+    for extra in ("pre_transform.pt", "pre_filter.pt"):
+        torch.save("None", folder / extra)
+    if "{" not in name:
+        InMemoryDataset.save(GRAPHS, str(folder / name))
+    for at, graph in enumerate(GRAPHS if "{" in name else []):
+        torch.save(graph, folder / name.format(at, letter=chr(ord("a") + at)))
+    (source,) = advised(tmp_path / "a [copy]")
+    assert whole(source).y.tolist() == list(range(1, 13))
+
+
+def test_splits_are_advised_apart(tmp_path):
+    for name, text in {"train-0.jsonl": "1\n2", "train-1.jsonl": "3\n4", "val.jsonl": "5\n6", "README.md": "?"}.items():
+        (tmp_path / name).write_text(text)
+    assert [whole(source).tolist() for source in advised(tmp_path)] == [[1, 2, 3, 4], [5, 6]]
+
+
+@pytest.mark.parametrize("inside", [".", "train"])
+def test_a_hugging_face_folder_is_advised_no_glob(tmp_path, inside):
+    (tmp_path / inside).mkdir(exist_ok=True)
+    (tmp_path / "dataset_dict.json").write_text('{"splits": ["train"]}')
+    for name in ("data-00000-of-00001.arrow", "dataset_info.json", "state.json"):
+        (tmp_path / inside / name).write_text('{"a": 1}')
+    assert advised(tmp_path) == []
+    assert "FILE.py:NAME" in refusal(tmp_path)
+
+
+def test_a_new_format_is_one_row(tmp_path, monkeypatch):
+    def read_words(path, sink, _progress):
+        add_all(sink, path.read_text().split())
+
+    row = formats.Format(".words", read_words, (".words",), lambda head: head.startswith(b"once"))
+    monkeypatch.setattr(formats, "FORMATS", (*formats.FORMATS, row))
+    (tmp_path / "a.words").write_text("two words")
+    assert whole(*advised(tmp_path)) == ["two", "words"]
+    assert whole(written("once more", "a.unknown")) == ["once", "more"]
+    assert ".words" in refusal(written("a,b", "a.csv"))
+
+
+def test_a_python_file_needs_a_name():
+    path = written("rows = [1, 2]", "rows.py")
+    assert whole(re.search(r"Write (\S+)NAME", refusal(path))[1] + "rows").tolist() == [1, 2]
+
+
+def test_a_gzipped_torch_file_is_unpacked():
+    path = written(gzip.compress(saved([1, 2]).read_bytes()), "data.pt.gz")
+    assert "gunzip" in refusal(path)
+    subprocess.run(["gunzip", path], check=True)
+    assert whole(path.with_suffix("")).tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("name", ["a.npz", "a.npy"])
+def test_trust_reads_objects_in_numpy_files(tmp_path, name):
+    rows = np.empty(2, object)
+    rows[0], rows[1] = (collections.UserDict(x=torch.full((2,), at)) for at in range(2))
+    np.savez(tmp_path / name, graphs=rows) if name == "a.npz" else np.save(tmp_path / name, rows)
+    assert "pass --trust" in refusal(tmp_path / name)
+    assert whole(tmp_path / name, trust=True)["x"].tolist() == [[0, 0], [1, 1]]
+
+
+def test_one_line_of_lists_is_renamed_or_wrapped():
+    assert_says(refusal(written("[[1], [2]]", "a.jsonl")), "Rename the file to .json", "also put the line in [ ]")
+    assert whole(written("[[1], [2]]", "a.json")).tolist() == [[1], [2]]
+    assert whole(written("[[[1], [2]]]", "a.json")).tolist() == [[[1], [2]]]
+
+
+def test_joined_arrays_are_named_with_a_glob(tmp_path):
+    parts = [json.dumps([{"a": at}], indent=1) for at in range(2)]
+    assert "name them with a glob" in refusal(written("\n".join(parts), "a.json"))
+    for at, part in enumerate(parts):
+        (tmp_path / f"{at}.json").write_text(part)
+    assert whole(tmp_path / "*.json")["a"].tolist() == [0, 1]
+
+
+def test_one_graph_goes_in_a_list_or_a_glob(tmp_path):
+    graph = {"x": torch.ones(2, 1), "edge_index": torch.tensor([[0, 1, 1], [1, 0, 1]])}
+    assert_says(refusal(saved(graph)), "in a list", "quoted glob", "FILE.py:NAME")
+    for at in range(2):
+        torch.save(graph, tmp_path / f"{at}.pt")
+    assert [len(load(source)[0]) for source in (saved([graph]), tmp_path / "*.pt", live(lambda: [graph]))] == [1, 2, 1]
+
+
+def test_graphs_joined_along_another_dimension_are_saved_as_a_list(tmp_path):
+    data, slices = Data(x=torch.rand(2, 5)), {"x": torch.tensor([0, 2, 5])}
+    assert "torch.save(list(dataset)" in refusal(saved((data, slices)))
+    dataset = InMemoryDataset()
+    dataset._data, dataset.slices = InMemoryDataset.collate(GRAPHS)
+    assert whole(saved(list(dataset))).y.tolist() == list(range(1, 13))
+
+
+def test_a_tensor_that_cannot_be_read_is_converted_with_preprocess():
+    source = live([{"a": torch.ones(2).to_mkldnn()}])
+    assert "--preprocess" in refusal(source)
+    function = written("def dense(row):\n    return {'a': row['a'].to_dense()}", "dense.py")
+    assert whole(source, preprocess=f"{function}:dense")["a"].tolist() == [[1, 1]]
