@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from . import corners, formats, loading, scale, throughput, training
+from . import against, corners, formats, loading, scale, throughput, training
 from .workloads import FOLDER
 
 SECTIONS = ("throughput", "loading", "formats", "scale", "gil", "planning", "corners", "training", "gpu")
@@ -18,9 +18,19 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=f"Its files are kept in {FOLDER}.")
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"of {', '.join(SECTIONS)}; by default all")
     parser.add_argument("--chart", metavar="PATH", help="draw the throughput chart there")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.sections) - set(SECTIONS):
-        parser.error(f"there is no section {unknown.pop()}")
+    rows = (*against.GROUPS, *against.ROWS)
+    parser.add_argument(
+        "--against", metavar="COMMIT", help=f"compare with that commit. A SECTION is then one of {', '.join(rows)}"
+    )
+    parser.add_argument(
+        "--rounds", type=int, default=against.ROUNDS, metavar="N", help="of --against; by default %(default)s"
+    )
+    arguments = parser.parse_intermixed_args()
+    known = rows if arguments.against else SECTIONS
+    if unknown := set(arguments.sections) - set(known):
+        parser.error(f"there is no section {unknown.pop()}. Choose from: {', '.join(known)}")
+    if arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
     runs = {
         "throughput": lambda: throughput.run(arguments.chart),
         "loading": loading.run,
@@ -41,7 +51,11 @@ def main() -> None:
     processor = models[0] if models else platform.machine()
     versions = f"Python {platform.python_version()}, torch {torch.__version__}"
     print(f"{len(os.sched_getaffinity(0))} cores of {processor}; {versions}")
-    for section in arguments.sections or SECTIONS:
+    sections = arguments.sections or SECTIONS
+    if arguments.against:
+        runs["against"] = lambda: against.run(arguments.against, arguments.sections, arguments.rounds)
+        sections = ["against"]
+    for section in sections:
         started = time.monotonic()
         runs[section]()
         print(f"({section} took {time.monotonic() - started:.0f} s)", file=sys.stderr, flush=True)

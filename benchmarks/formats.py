@@ -4,6 +4,8 @@ import gzip
 import json
 import pickle
 import subprocess
+import sys
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -39,6 +41,20 @@ def _json_lines(flat: Flat, path: Path) -> None:
     path.write_bytes(gzip.compress(data, 1) if path.suffix == ".gz" else data)
 
 
+def _json_floats(flat: Flat, path: Path) -> None:
+    rows = np.split(flat.x[:, :3].astype(np.float64).round(6), flat.node_ptr[1:-1])
+    path.write_text("\n".join(json.dumps({"pos": pos.tolist(), "energy": at / 7}) for at, pos in enumerate(rows)))
+
+
+def _json_array(flat: Flat, path: Path) -> None:
+    graphs = [{"z": graph["y"].tolist(), "edge_index": graph["edge_index"].tolist()} for graph in flat.graphs()]
+    path.write_text(json.dumps(graphs))
+
+
+def _edges_in_rows(flat: Flat, path: Path) -> None:
+    torch.save([graph | {"edge_index": graph["edge_index"].T.contiguous()} for graph in flat.graphs()], path)
+
+
 def _columns(flat: Flat, path: Path) -> None:
     count = len(flat.node_ptr) - 1
     np.savez(path, features=flat.x[: 10 * count].reshape(count, -1), label=flat.y[:count])
@@ -54,50 +70,66 @@ def _tu(flat: Flat, path: Path) -> None:
 
 
 def _pack(flat: Flat, path: Path) -> None:
-    subprocess.run([*DATA_SERVER, "pack", path.with_name("dicts.pt"), path], check=True, capture_output=True)
+    subprocess.run(
+        [*DATA_SERVER, "pack", source("dicts.pt", len(flat.node_ptr) - 1), path], check=True, capture_output=True
+    )
 
 
 def _python(flat: Flat, path: Path) -> None:
-    source = f"from {samples.__name__} import Pairs\n\npairs = Pairs({len(flat.node_ptr) - 1})\n"
-    path.write_text(source)
+    path.write_text(f"from {samples.__name__} import Pairs\n\npairs = Pairs({len(flat.node_ptr) - 1})\n")
 
 
-_WRITERS: dict[str, tuple[str, Callable[[Flat, Path], object]]] = {
-    "`.pt` of dicts": ("dicts.pt", lambda flat, path: torch.save(flat.graphs(), path)),
-    "old `.pt`": ("old.pt", lambda flat, path: torch.save(flat.graphs(), path, _use_new_zipfile_serialization=False)),
-    "`.pt` of PyG `Data`": ("data.pt", lambda flat, path: torch.save(peers.as_pyg(flat.graphs()), path)),
-    "`InMemoryDataset`": ("collated.pt", _collated),
-    "pickled chunks": ("chunks.pkl", _pickled_chunks),
-    "JSON Lines": ("lines.jsonl", _json_lines),
-    "JSON Lines, gzipped": ("lines.jsonl.gz", _json_lines),
-    "`.npz`": ("columns.npz", _columns),
-    "TU": ("tu", _tu),
-    "pack": ("pack", _pack),
-    "`Dataset` of pairs": ("pairs.py", _python),
+_WRITERS: dict[str, Callable[[Flat, Path], object]] = {
+    "dicts.pt": lambda flat, path: torch.save(flat.graphs(), path),
+    "old.pt": lambda flat, path: torch.save(flat.graphs(), path, _use_new_zipfile_serialization=False),
+    "data.pt": lambda flat, path: torch.save(peers.as_pyg(flat.graphs()), path),
+    "collated.pt": _collated,
+    "tokens.pt": lambda flat, path: torch.save(samples.sentences(len(flat.node_ptr) - 1), path),
+    "edges_in_rows.pt": _edges_in_rows,
+    "chunks.pkl": _pickled_chunks,
+    "lines.jsonl": _json_lines,
+    "lines.jsonl.gz": _json_lines,
+    "floats.jsonl": _json_floats,
+    "array.json": _json_array,
+    "columns.npz": _columns,
+    "tu": _tu,
+    "pack": _pack,
+    "pairs.py": _python,
+}
+_LABELS = {
+    "dicts.pt": "`.pt` of dicts",
+    "old.pt": "old `.pt`",
+    "data.pt": "`.pt` of PyG `Data`",
+    "collated.pt": "`InMemoryDataset`",
+    "chunks.pkl": "pickled chunks",
+    "lines.jsonl": "JSON Lines",
+    "lines.jsonl.gz": "JSON Lines, gzipped",
+    "columns.npz": "`.npz`",
+    "tu": "TU",
+    "pack": "pack",
+    "pairs.py": "`Dataset` of pairs",
 }
 
 
-def _source(name: str, write: Callable[[Flat, Path], object], count: int) -> str:
+def source(name: str, count: int) -> str:
+    """Written once, and renamed into place, so that an interrupted run leaves no half of a file."""
     path = FOLDER / f"formats_{count}" / name
-    path.parent.mkdir(parents=True, exist_ok=True)
     if not path.exists():
-        write(MOLECULES.times(count).flat(), path)
+        print(f"(writing {path})", file=sys.stderr, flush=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            _WRITERS[name](MOLECULES.times(count).flat(), Path(folder, name))
+            Path(folder, name).rename(path)
     return f"{path}:pairs" if path.suffix == ".py" else str(path)
-
-
-def prepare() -> None:
-    for name, write in _WRITERS.values():
-        for count in _SIZES:
-            _source(name, write, count)
 
 
 def run() -> None:
     rows = []
-    for label, (name, write) in _WRITERS.items():
-        warm_up, *sources = (_source(name, write, count) for count in _SIZES)
+    for name, label in _LABELS.items():
+        warm_up, *sources = (source(name, count) for count in _SIZES)
         found = []
-        for source in sources:
-            with probe("load", warm_up, source) as loader:
+        for each in sources:
+            with probe("load", warm_up, each) as loader:
                 found.append(loader.answer())
         small, large = found
         cells = [f"{large['seconds']:.2f} s", f"{large['seconds'] / small['seconds']:.1f}x"]

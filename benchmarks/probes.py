@@ -1,6 +1,7 @@
 """Measurements that need a fresh process. Each prints JSON, and then lives until its stdin closes."""
 
 import contextlib
+import inspect
 import json
 import os
 import subprocess
@@ -89,11 +90,12 @@ def outside_the_kernel(source: str, address: str) -> None:
     from graphfeed_server.service import core, ring_server, sockets, streams
 
     collate_steps, inside = kernel.collate_steps, 0.0
+    count = list(inspect.signature(collate_steps.py_func).parameters).index("count")
 
     def timed(*arguments: Any) -> int:
         nonlocal inside
         # Passing the arguments holds the GIL, so a call for no steps is left on the bill.
-        collate_steps(*arguments[:9], 0, *arguments[10:])
+        collate_steps(*arguments[:count], 0, *arguments[count + 1 :])
         started = time.thread_time()
         done = collate_steps(*arguments)
         inside += time.thread_time() - started

@@ -32,9 +32,9 @@ class Pairs(Dataset):
         return self.drugs[drug], self.proteins[protein], self.drug_codes[drug], self.protein_codes[protein], index / 2
 
 
-def sentences() -> list[dict[str, torch.Tensor]]:
+def sentences(count: int = 50_000) -> list[dict[str, torch.Tensor]]:
     generator = torch.Generator().manual_seed(0)
-    lengths = torch.randint(16, 257, (50_000,), generator=generator).tolist()
+    lengths = torch.randint(16, 257, (count,), generator=generator).tolist()
     return [
         {key: torch.randint(30_000, (length,), generator=generator) for key in ("ids", "labels")} for length in lengths
     ]

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-FOLDER = Path(os.environ.get("BENCH_DATA") or Path(tempfile.gettempdir(), "graphfeed-bench"))
+FOLDER = Path(os.environ.get("BENCH_DATA") or Path(tempfile.gettempdir(), "graphfeed-bench")).absolute()
 Graph = dict[str, torch.Tensor]
 
 
