@@ -57,10 +57,11 @@ def _stamps(paths: list[Path]) -> Iterator[tuple[str, str]]:
 
 
 def _data_files(folder: Path) -> set[Path]:
-    """Those of a pack or a TU dataset, and not what a job writes among them."""
+    """Those of a pack or a TU dataset, and not what a job writes among them. In any other folder, all count."""
     manifest = folder / "manifest.json"
     if manifest.is_file():
         named = set(manifest.read_text(errors="replace").split('"'))
         return {manifest, *(path for path in folder.iterdir() if path.name in named and path.is_file())}
-    found = (path for place in TU_PLACES for path in folder.glob(place))
-    return {path for path in found if TU_FILE_NAME.fullmatch(path.name) and path.is_file()}
+    found = {path for place in TU_PLACES for path in folder.glob(place)}
+    tables = {path for path in found if TU_FILE_NAME.fullmatch(path.name)}
+    return set(filter(Path.is_file, tables or found))

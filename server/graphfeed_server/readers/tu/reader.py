@@ -1,6 +1,5 @@
 """Reads a folder of TU text files into the graphs of PyG's `TUDataset`, with all their attributes."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -9,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from graphfeed_common.source_key import TU_FILE_NAME, TU_PLACES
 from graphfeed_protos.errors import LoadError
 
 from ...memory import require
@@ -19,10 +19,6 @@ from .number_table import NumberTable
 MAX_LABEL_COLUMNS = 1 << 20  # of one label, one-hot
 _ALWAYS_PLAUSIBLE_COLUMNS = 10_000  # above this, a range that few labels use is a mistake
 _CHUNK_BYTES = 16 << 20
-_FILE_NAME = re.compile(
-    r"([^.].*)_(A|graph_indicator|(?:node|edge|graph)_(?:labels|attributes))\.txt(?:\.gz)?", re.IGNORECASE
-)
-_PLACES = ("*", "raw/*", "*/raw/*", "raw_cleaned/*", "*/raw_cleaned/*", "*/*")
 _REQUIRED = {"a": "A", "graph_indicator": "graph_indicator"}
 _MISMATCH_REMEDY = "Check that the files belong together, and that none is cut off."
 
@@ -67,10 +63,10 @@ def read_tu(folder: Path, sink: Sink, progress: Progress) -> None:
 
 def _datasets_in(folder: Path) -> dict[Path, list[tuple[str, Path]]]:
     """The files of each dataset, under the start that their paths share."""
-    for place in _PLACES:
+    for place in TU_PLACES:
         found: dict[Path, list[tuple[str, Path]]] = {}
         for path in sorted(folder.glob(place)):
-            if match := _FILE_NAME.fullmatch(path.name):
+            if match := TU_FILE_NAME.fullmatch(path.name):
                 found.setdefault(path.parent / match[1].upper(), []).append((match[2].lower(), path))
         datasets = {start: files for start, files in found.items() if dict(files).keys() & _REQUIRED}
         if datasets:
