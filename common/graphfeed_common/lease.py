@@ -141,7 +141,10 @@ class Lease:
                     said = self._log()[-4000:].strip()
                     raise LoadError(f"{said}\nThe server ended before it was ready." if said else _KILLED)
                 if not deadline.remaining:
-                    raise UnavailableError(f"The load got nowhere for {deadline.timeout:g} s. Raise the timeout.")
+                    raise UnavailableError(
+                        f"The load got nowhere for {deadline.timeout:g} s. Give launch() a larger timeout=, "
+                        "or start the server with `data-server serve`, which waits for as long as a load takes."
+                    )
                 time.sleep(_POLL_SECONDS)
         if started:
             print(self._log(), end="", file=sys.stderr, flush=True)

@@ -98,8 +98,9 @@ class _Recorder:
         """These are looked at only now, so that what the code itself has saved in them is no change."""
         for path in self._read_and_written:
             self._input(path)
-        code_folders = set(filter(_is_the_users, (os.path.join(_absolute(folder), "") for folder in sys.path)))
-        listed = self._listed - code_folders - {os.path.join(os.getcwd(), "")}  # a job writes in those
+        code_folders = {os.path.join(os.path.dirname(path), "") for path in self._seen if path.endswith(".py")}
+        code_folders.add(os.path.join(os.getcwd(), ""))
+        listed = self._listed - code_folders  # a job writes in those
         for path in self._data_files:
             folder = os.path.join(os.path.dirname(path), "")
             if not os.path.exists(path):  # a temporary file, which a library has removed

@@ -123,6 +123,6 @@ def as_refusal(error: Exception) -> GraphFeedError:
     if isinstance(error, GraphFeedError):
         return error
     if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):  # until another client leaves
-        return UnavailableError("The server has no file descriptor left. Raise its `ulimit -n`.")
+        return UnavailableError("The server has no file descriptor left. Raise its hard limit, `ulimit -Hn`.")
     log.error("a request failed", exc_info=error)
     return GraphFeedError(f"The server could not answer: {type(error).__name__}: {error}. See its log.")
