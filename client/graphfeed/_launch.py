@@ -10,7 +10,7 @@ from graphfeed_common.load_request import LoadRequest, Source, split_lists
 from graphfeed_protos.errors import UsageError
 
 Location = str | os.PathLike[str]
-Option = str | Iterable[str] | Mapping[str, str] | None
+Option = str | Iterable[str] | Mapping[str, Any] | None
 
 _open: list["LaunchedServer"] = []  # the last one is this process's default
 _address_before: str | None = None
@@ -56,6 +56,8 @@ def launch(
     drop: Option = None,
     rename: Option = None,
     rule: Option = None,
+    dtype: Option = None,
+    fill: Option = None,
     skip_bad: bool = False,
     trust: bool = False,
     mmap: bool = False,
@@ -71,7 +73,7 @@ def launch(
     else:
         several = sources if isinstance(sources, list | tuple) else [sources]
         parsed = [Source.parse(_location(location)) for location in several]
-    given = {"preprocess": preprocess, "drop": drop, "rename": rename, "rule": rule}
+    given = {"preprocess": preprocess, "drop": drop, "rename": rename, "rule": rule, "dtype": dtype, "fill": fill}
     options = {name: _option(name, value) for name, value in given.items()}
     request = LoadRequest(tuple(parsed), **options, skip_bad=bool(skip_bad), trust=bool(trust), mmap=bool(mmap))
     return LaunchedServer(Lease(request, timeout))

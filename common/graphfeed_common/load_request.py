@@ -56,6 +56,8 @@ class LoadRequest:
     skip_bad: bool = False
     trust: bool = False
     mmap: bool = False
+    dtype: tuple[str, ...] = ()
+    fill: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         names = [source.name for source in self.sources]
@@ -67,7 +69,7 @@ class LoadRequest:
 
     def arguments(self) -> list[str]:
         """For `data-server serve`."""
-        lists = {"preprocess": self.preprocess, "drop": self.drop, "rename": self.rename, "rule": self.rule}
+        lists = {flag: getattr(self, flag) for flag in ("preprocess", "drop", "rename", "rule", "dtype", "fill")}
         switches = {"skip-bad": self.skip_bad, "trust": self.trust, "mmap": self.mmap}
         return [
             *(f"--{flag}={value}" for flag, values in lists.items() for value in values),

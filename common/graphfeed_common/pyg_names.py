@@ -8,6 +8,7 @@ Place = Literal["data", "edges", "nodes"]
 
 NODE_COUNT = "num_nodes"
 EDGE_INDEX = "edge_index"
+COUNTING_INDEXES = (EDGE_INDEX, "face")  # where nothing else counts the nodes, the largest number in these does
 _NODE_DATA = frozenset(["x", "feat", "pos", "batch", "node_type", "n_id", "tf"])
 
 

@@ -32,6 +32,8 @@ class Role(enum.Flag):
     EDGE_FEATURES_BESIDE_ENDS = enum.auto()  # jraph's `edges`
     ADJACENCY = enum.auto()  # as a sparse matrix, it is joined along the diagonal
     SQUARE_ADJACENCY = enum.auto()  # and has a row and a column for each node
+    LIKELY_COUNTS = enum.auto()  # of several fields that match a PyG subclass's offsets, these come first
+    TEXT = enum.auto()  # digits in quotes are a name here, and no number
     LABELS = enum.auto()  # padding would be trained on
     TO_PREDICT = enum.auto()  # as an index, it is not among the graph's edges
     NAMES_ITS_NODES = enum.auto()  # what surrounds this word also surrounds its nodes' name: edge_index_s and x_s
@@ -106,6 +108,8 @@ CONVENTIONS = (
     Convention(r"(.*_)?state_dict|optimizer_states?|.*\.(weight|bias|running_mean)", _.MODEL_STATE),
     Convention("weight", _.LAYER_STATE),
     Convention("bias", _.LAYER_STATE),
+    Convention("(num_nodes|x|pos).*", _.LIKELY_COUNTS),
+    Convention(_word("ids?|uid|uuid|cid|idx|key|names?|code|zip|version|date|year|text|words?|tokens?|title"), _.TEXT),
     Convention("src", other_end="dst"),
     Convention("src", other_end="dest"),
     Convention("src", other_end="tgt"),

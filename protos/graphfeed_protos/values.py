@@ -8,7 +8,7 @@ import numpy as np
 
 from .dtypes import DTYPE_NAMES, DTYPES
 
-_ARRAY, _TUPLE = 1, 2
+ARRAY, TUPLE = 1, 2
 
 
 def encoder(simplify: Callable[[Any], Any]) -> Callable[[Any], bytes]:
@@ -21,9 +21,9 @@ def encoder(simplify: Callable[[Any], Any]) -> Callable[[Any], bytes]:
         if type(value) not in (tuple, np.ndarray) or getattr(value, "dtype", DTYPES["bool"]) not in DTYPE_NAMES:
             value = simplify(value)
         if type(value) is tuple:
-            return msgpack.ExtType(_TUPLE, new_packer().pack(list(value)))
+            return msgpack.ExtType(TUPLE, new_packer().pack(list(value)))
         if type(value) is np.ndarray:
-            return msgpack.ExtType(_ARRAY, msgpack.packb([DTYPE_NAMES[value.dtype], value.shape, value.tobytes()]))
+            return msgpack.ExtType(ARRAY, msgpack.packb([DTYPE_NAMES[value.dtype], value.shape, value.tobytes()]))
         return value
 
     return new_packer().pack
@@ -36,7 +36,7 @@ def decode(data: Any, count: int, convert: Callable[[np.ndarray], Any] = lambda 
         return msgpack.unpackb(packed, ext_hook=extension, strict_map_key=False, unicode_errors="surrogatepass")
 
     def extension(code: int, packed: bytes) -> Any:
-        if code == _TUPLE:
+        if code == TUPLE:
             return tuple(unpack(packed))
         dtype, shape, raw = msgpack.unpackb(packed)
         return convert(np.frombuffer(raw, DTYPES[dtype]).reshape(shape).copy())

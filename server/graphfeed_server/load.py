@@ -1,4 +1,4 @@
-"""From a load request to stores: read, decide the rules, agree on them, and fingerprint."""
+"""From a load request to datasets: read each source into a store, find the rules, and fingerprint."""
 
 import contextlib
 import errno
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from graphfeed_common.load_request import LoadRequest, Source, is_python
+from graphfeed_common.store import Store
 from graphfeed_protos.errors import LoadError, UsageError
 
 from . import memory
@@ -15,16 +16,17 @@ from .options import Options, check_all_matched
 from .progress import Progress
 from .readers.samples import EnoughSamples
 from .readers.source import SourceReader, StartOver, size_of
-from .rules.assembly import build_store
+from .rules.assembly import build_dataset
 from .rules.fingerprint import add_fingerprints
+from .rules.packed import read_pack
 from .rules.reserved import check_clashes
 from .rules.schema import Dataset, walk
-from .rules.siblings import agree
+from .rules.siblings import make_alike
 from .store.buffer import Allocator
 from .store.builder import Builder
-from .store.columns import SHARE_FROM_IN_CODE, Context
+from .store.context import SHARE_FROM_IN_CODE, Context
 from .store.faults import Faults, PlacedError
-from .store.pack import is_pack, read_pack
+from .store.pack import is_pack
 
 
 @dataclass
@@ -40,29 +42,33 @@ class Loader:
         options = [Options.for_dataset(self.request, source.name) for source in sources]
         for source in sources:  # before hours of reading the first
             self._check_exists(source)
-        warnings: list[list[str]] = [[] for _ in sources]
-        loaded = [self._read(*each) for each in zip(sources, options, warnings)]
+        loaded = [self._read(source, own) for source, own in zip(sources, options)]
         check_all_matched(options)
-        stores = []
-        for source, read, said in zip(sources, loaded, warnings):
-            with _naming(source.location):
-                stores.append(read if isinstance(read, Dataset) else build_store(source.name, read))
-            stores[-1].warnings += said
+        datasets = []
+        for source, read, own in zip(sources, loaded, options):
+            with self._naming(source.location):
+                datasets.append(read if isinstance(read, Dataset) else build_dataset(source.name, *read, own))
         del loaded, read
-        agree(stores)
-        for source, store in zip(sources, stores):
-            check_clashes(store, source.location)
-            add_fingerprints(store, self.progress)
+        make_alike(datasets)
+        for source, dataset in zip(sources, datasets):
+            check_clashes(dataset, source.location)
+            add_fingerprints(dataset, self.progress)
         gc.collect()
         memory.give_back()
-        return stores
+        return datasets
+
+    def store(self, source: Source) -> Store:
+        """The samples of a source that is no pack, with no rules asked for."""
+        read = self._read(source, Options.for_dataset(self.request, source.name))
+        assert not isinstance(read, Dataset)
+        return read[0]
 
     def _check_exists(self, source: Source) -> None:
         files = [] if is_python(source.location) else source.files()
         if not (files or is_python(source.location)):
             raise LoadError(f"{source.location}: no file matches.\nCheck the pattern.")
         for path in files:
-            with _naming(str(path)):
+            with self._naming(str(path)):
                 path.stat()
         if self.request.mmap and not any(is_pack(Path(each.location)) for each in self.request.sources):
             raise UsageError(
@@ -70,27 +76,25 @@ class Loader:
                 "Make one with `data-server pack SOURCE FOLDER`."
             )
 
-    def _read(self, source: Source, options: Options, warnings: list[str]) -> Dataset | Builder:
+    def _read(self, source: Source, options: Options) -> Dataset | tuple[Store, Context]:
         files = [] if is_python(source.location) else source.files()
-        with _naming(source.location):
+        with self._naming(source.location):
             size = sum(map(size_of, files))
             self.progress.begin(source.name, size)
             if len(files) == 1 and is_pack(files[0]):
                 return self._read_pack(source.name, files[0], options)
-        with _naming("--preprocess"):
+        with self._naming("--preprocess"):
             reader = SourceReader(options, trust=self.request.trust)
         while True:
             with contextlib.suppress(StartOver):
-                return self._read_samples(source, files, options, warnings, reader)
-            warnings.clear()
+                return self._read_samples(source, files, options, reader)
             self.progress.begin(source.name, size)
 
     def _read_samples(
-        self, source: Source, files: list[Path], options: Options, warnings: list[str], reader: SourceReader
-    ) -> Builder:
+        self, source: Source, files: list[Path], options: Options, reader: SourceReader
+    ) -> tuple[Store, Context]:
         context = Context(Faults(source.location, self.request.skip_bad), Allocator(self.spill_to), self.progress)
         builder = Builder(context, options, self.limit, many_files=len(files) > 1)
-        builder.warnings = warnings
         runs_code = reader.runs_code or not files
         if runs_code:
             context.share_from = SHARE_FROM_IN_CODE
@@ -100,16 +104,17 @@ class Loader:
             locations: list[Path | str] = [*files] or [source.location]
             for location in locations:
                 context.faults.begin_file(str(location), builder.count)
-                with _naming(str(location)):
+                with self._naming(str(location)):
                     reader.read(location, builder, self.progress)
-        return builder
+        with self._naming(source.location), _collector_off():
+            return builder.finish(), context
 
     def _read_pack(self, name: str, folder: Path, options: Options) -> Dataset:
         mapped = self.request.mmap or self.maps_packs
-        store, packed_with = read_pack(name, folder, self.progress, mapped=mapped, limit=self.limit)
-        rules = [f"--rule {each.name}={each.full_rule}" for each in store.fields]
+        dataset, packed_with = read_pack(name, folder, self.progress, mapped=mapped, limit=self.limit)
+        rules = [f"--rule {each.name}={each.full_rule}" for each in dataset.fields]
         rules += [rule.removesuffix(":0") for rule in rules]
-        nodes = {node.name: node for node in walk(store.root)}
+        nodes = {node.name: node for node in walk(dataset.root)}
         options.seen.update(dict.fromkeys(nodes))
         for typed, plain in options.plain.items():
             field = options.typed().get(typed)
@@ -120,7 +125,34 @@ class Loader:
                     f"a pack's samples and rules are fixed, and this one was not made with {plain}.\n"
                     "Pack the source again with that option, or put NAME/ in front to limit it to another dataset."
                 )
-        return store
+        return dataset
+
+    @contextlib.contextmanager
+    def _naming(self, source: str) -> Iterator[None]:
+        """Makes whatever goes wrong one message that names the source."""
+        try:
+            yield
+        except PlacedError:
+            raise
+        except (memory.OutOfMemoryError, MemoryError) as error:
+            raise self._too_large(source, f": {error}" if isinstance(error, LoadError) else "") from None
+        except LoadError as error:
+            raise type(error)(f"{source}: {error}") from None
+        except OSError as error:
+            if error.errno == errno.ENOMEM:
+                raise self._too_large(source, "") from None
+            remedy = "Check the path." if isinstance(error, FileNotFoundError) else "Fix that, and start again."
+            raise PlacedError(f"{error.filename or source}: {error.strerror or error}.\n{remedy}") from None
+
+    def _too_large(self, source: str, detail: str) -> LoadError:
+        remedy = "Make a pack with `data-server pack SOURCE FOLDER` and serve that with --mmap, or --drop fields."
+        if self.spill_to:  # the tensors are on disk already
+            remedy = (
+                "Split it into smaller files and name them with a quoted glob, or pack it where there is more memory."
+            )
+        elif is_pack(Path(source)):
+            remedy = "Serve it with --mmap, which leaves it on disk."
+        return PlacedError(f"{source}: the data does not fit in memory{detail}.\n{remedy}")
 
 
 @contextlib.contextmanager
@@ -132,28 +164,3 @@ def _collector_off() -> Iterator[None]:
     finally:
         if was_on:
             gc.enable()
-
-
-@contextlib.contextmanager
-def _naming(source: str) -> Iterator[None]:
-    """Makes whatever goes wrong one message that names the source."""
-    try:
-        yield
-    except PlacedError:
-        raise
-    except (memory.OutOfMemoryError, MemoryError) as error:
-        raise _too_large(source, f": {error}" if isinstance(error, LoadError) else "") from None
-    except LoadError as error:
-        raise type(error)(f"{source}: {error}") from None
-    except OSError as error:
-        if error.errno == errno.ENOMEM:
-            raise _too_large(source, "") from None
-        remedy = "Check the path." if isinstance(error, FileNotFoundError) else "Fix that, and start again."
-        raise PlacedError(f"{error.filename or source}: {error.strerror or error}.\n{remedy}") from None
-
-
-def _too_large(source: str, detail: str) -> LoadError:
-    return PlacedError(
-        f"{source}: the data does not fit in memory{detail}.\n"
-        "Make a pack with `data-server pack SOURCE FOLDER` and serve that with --mmap, or --drop fields."
-    )

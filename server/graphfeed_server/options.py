@@ -1,12 +1,26 @@
-"""The load options, parsed, for one dataset."""
+"""The load options, parsed, for one dataset; and the dotted names by which they point at fields."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from graphfeed_common.load_request import LoadRequest
+from graphfeed_common.sample_types import SUBCLASS_ANSWERS
+from graphfeed_protos.dtypes import DTYPES
 from graphfeed_protos.errors import LoadError, UsageError, choices
 
+T = TypeVar("T")
+ROOT_NAME = "sample"  # of the one field, where a sample is a bare tensor or value
 RULES = ("concat", "index", "stack", "pad", "list", "category")
+_DTYPE_ALIASES = {"long": "int64", "double": "float64", "half": "float16"}
+
+
+def key_text(key: Any) -> str:
+    return "__".join(map(str, key)) if isinstance(key, tuple) else str(key)
+
+
+def child_name(parent: str, key: Any) -> str:
+    return f"{parent}.{key_text(key)}" if parent else key_text(key)
 
 
 @dataclass(frozen=True)
@@ -19,31 +33,62 @@ class Rule:
         name, _, argument = text.partition(":")
         if name not in RULES:
             raise UsageError(f"--rule: there is no rule {name!r}. {choices(name, RULES)}")
-        if argument and name not in ("index", "pad"):
+        if argument and name == "concat" and argument not in ("nodes", "edges"):
+            raise UsageError(f"--rule: write concat, concat:nodes or concat:edges, and not {text}.")
+        if argument and name not in ("index", "pad", "concat"):
             raise UsageError(f"--rule: {name} takes no argument. Leave out :{argument}.")
         rule = cls(name, argument)
         try:
-            _ = rule.fill
+            _ = rule.padding
         except ValueError:
             raise UsageError(f"--rule: {argument!r} is not a number. Write, for example, pad:-100.") from None
         return rule
 
     @property
-    def fill(self) -> int | float:
-        if self.name != "pad" or not self.argument:
-            return 0
-        return int(self.argument) if self.argument.lstrip("+-").isdigit() else float(self.argument)
+    def padding(self) -> int | float:
+        return parse_number(self.argument) if self.name == "pad" and self.argument else 0
+
+
+def parse_number(text: str) -> int | float:
+    return int(text) if text.strip().lstrip("+-").isdecimal() else float(text)
+
+
+class _Given(NamedTuple):
+    value: Any
+    typed: str  # the option as it was typed
+
+
+class _ByField(Generic[T]):
+    """One option's values. Asking for one marks it as matched."""
+
+    def __init__(self, options: "Options") -> None:
+        self.given: dict[str, _Given] = {}
+        self._options = options
+
+    def put(self, name: str, value: T, typed: str) -> None:
+        if name in self.given:
+            self._options.matched.add(self.given[name].typed)
+        self.given[name] = _Given(value, typed)
+
+    def get(self, name: str) -> T | None:
+        self._options.seen[name] = None
+        if name not in self.given:
+            return None
+        self._options.matched.add(self.given[name].typed)
+        return self.given[name].value
 
 
 @dataclass
 class Options:
     preprocess: list[str] = field(default_factory=list)
-    drops: dict[str, str] = field(default_factory=dict)  # each with the option as it was typed
-    renames: dict[str, tuple[str, str]] = field(default_factory=dict)
-    rules: dict[str, tuple[Rule, str]] = field(default_factory=dict)
     plain: dict[str, str] = field(default_factory=dict)  # each option as typed, and without its NAME/
     matched: set[str] = field(default_factory=set)
     seen: dict[str, None] = field(default_factory=dict)  # field names, for messages
+
+    def __post_init__(self) -> None:
+        # The first two go by the source's names, and the others by the new ones.
+        self.drops, self.renames = _ByField[bool](self), _ByField[str](self)
+        self.rules, self.dtypes, self.fills = _ByField[Rule](self), _ByField[str](self), _ByField[str](self)
 
     @classmethod
     def for_dataset(cls, request: LoadRequest, dataset: str) -> "Options":
@@ -56,45 +101,56 @@ class Options:
 
         options = cls()
         options.preprocess = [value for value, _ in own("--preprocess", request.preprocess)]
-        options.drops = dict(own("--drop", request.drop))
-        for value, typed in own("--rename", request.rename):
-            old, new = _pair(value, typed, "OLD=NEW")
-            options._replace(options.renames.get(old))
-            options.renames[old] = (new, typed)
-        for value, typed in own("--rule", request.rule):
-            name, rule = _pair(value, typed, "FIELD=RULE")
-            options._replace(options.rules.get(name))
-            options.rules[name] = (Rule.parse(rule), typed)
+        for name, typed in own("--drop", request.drop):
+            options.drops.put(name, True, typed)
+        pairs: list[tuple[_ByField[Any], str, Sequence[str], str, Any]] = [
+            (options.renames, "--rename", request.rename, "OLD=NEW", str),
+            (options.rules, "--rule", request.rule, "FIELD=RULE", Rule.parse),
+            (options.dtypes, "--dtype", request.dtype, "FIELD=TYPE", _parse_dtype),
+            (options.fills, "--fill", request.fill, "FIELD=VALUE", str),
+        ]
+        for table, flag, values, form, parse in pairs:
+            for value, typed in own(flag, values):
+                name, _, text = (part.strip() for part in value.rpartition("="))
+                if not name or not (text or table is options.fills):
+                    raise UsageError(f"{typed}: write it as {form}.")
+                table.put(name, parse(text), typed)
         return options
 
-    def is_dropped(self, name: str) -> bool:
-        self.seen[name] = None
-        if name in self.drops:
-            self.matched.add(self.drops[name])
-        return name in self.drops
+    def is_dropped(self, saved_name: str) -> bool:
+        return bool(self.drops.get(saved_name))
 
-    def new_key(self, name: str, parent: str) -> str | None:
-        if name not in self.renames:
-            return None
-        new, typed = self.renames[name]
-        self.matched.add(typed)
-        return new.removeprefix(f"{parent}.") if parent else new
+    def new_key(self, saved_name: str, parent: str) -> str | None:
+        new = self.renames.get(saved_name)
+        return new.removeprefix(f"{parent}.") if new and parent else new
 
-    def rule_for(self, name: str) -> Rule | None:
-        self.seen[name] = None
-        if name not in self.rules:
-            return None
-        self.matched.add(self.rules[name][1])
-        return self.rules[name][0]
+    def keeps_whole(self, name: str) -> bool:
+        """The user wants these values as they are, so there is no need to take them apart."""
+        return self.rules.get(name) == Rule("list")
+
+    def treats_as_one(self, name: str) -> bool:
+        given = [self.rules.get(name), self.dtypes.get(name), self.fills.get(name)]
+        return any(each is not None for each in given)
+
+    def fills_within(self, name: str) -> bool:
+        return any(f"{filled}.".startswith(f"{name}.") for filled in self.fills.given)
+
+    def learn_names(self, name: str, saved_name: str, item_names: Sequence[str]) -> None:
+        """The items of a named tuple go by their numbers, but options may use their names."""
+        for table in self._tables():
+            parent = saved_name if table in (self.drops, self.renames) else name
+            for number, item_name in enumerate(item_names):
+                alias = child_name(parent, item_name)
+                self.seen[alias] = None
+                for given in [each for each in table.given if f"{each}.".startswith(f"{alias}.")]:
+                    table.put(child_name(parent, number) + given.removeprefix(alias), *table.given.pop(given))
 
     def typed(self) -> dict[str, str]:
         """The field that each option names."""
-        named = {typed: name for name, typed in self.drops.items()}
-        return named | {typed: name for table in (self.renames, self.rules) for name, (_, typed) in table.items()}
+        return {given.typed: name for table in self._tables() for name, given in table.given.items()}
 
-    def _replace(self, earlier: tuple[object, str] | None) -> None:
-        if earlier:
-            self.matched.add(earlier[1])
+    def _tables(self) -> tuple[_ByField[Any], ...]:
+        return self.drops, self.renames, self.rules, self.dtypes, self.fills
 
 
 def check_all_matched(options: list[Options]) -> None:
@@ -102,12 +158,13 @@ def check_all_matched(options: list[Options]) -> None:
     for each in options:
         for typed, name in each.typed().items():
             if typed not in matched:
-                order = " --drop and --rename take the source's names, and --rule the new ones." if each.renames else ""
-                raise LoadError(f"{typed} matches no field.\n{choices(name, filter(None, each.seen))}{order}")
+                order = " --drop and --rename take the source's names, and the other options the new ones."
+                known = [seen for seen in each.seen if seen and SUBCLASS_ANSWERS not in seen]
+                raise LoadError(f"{typed} matches no field.\n{choices(name, known)}{order * bool(each.renames.given)}")
 
 
-def _pair(value: str, typed: str, form: str) -> tuple[str, str]:
-    left, _, right = (part.strip() for part in value.rpartition("="))
-    if not left or not right:
-        raise UsageError(f"{typed}: write it as {form}.")
-    return left, right
+def _parse_dtype(text: str) -> str:
+    name = text.lower().rpartition(".")[2]  # torch.float64 and np.float64 too
+    if (name := _DTYPE_ALIASES.get(name, name)) not in DTYPES:
+        raise UsageError(f"--dtype: there is no type {text!r}. {choices(name, DTYPES)}")
+    return name

@@ -71,7 +71,9 @@ def test_every_rule_converts(source, dtype):
     }
     table, fill = Table(), -100 if dtype.startswith("int") else 7
     arrays = {name: [values(shape(n), source) for n in LENGTHS] for name, (_, _, shape) in shapes.items()}
-    fields = [table.field(name, j, arrays[name], dtype, axis=axis, fill=fill) for name, (j, axis, _) in shapes.items()]
+    fields = [
+        table.field(name, j, arrays[name], dtype, axis=axis, padding=fill) for name, (j, axis, _) in shapes.items()
+    ]
     with serving(table, *fields) as served:
         for size in (1, 5, Budget(graphs=4, static=True)):
             for batch in served.dataset(None, size, shuffle=True):

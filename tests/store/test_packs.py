@@ -16,7 +16,8 @@ from torch import tensor
 
 from graphfeed import GraphFeedError
 from graphfeed_server.progress import Progress
-from graphfeed_server.store.pack import claim_folder, write_pack
+from graphfeed_server.rules.packed import write_pack
+from graphfeed_server.store.pack import claim_folder
 from support.graphs import assert_right, assert_same, random_graphs
 from support.loads import assert_holds, assert_says, batches, refusal, saved, whole
 from support.servers import data_server, load, serve_here

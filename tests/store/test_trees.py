@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graphfeed_server.progress import Progress
-from graphfeed_server.store.pack import write_pack
+from graphfeed_server.rules.packed import write_pack
 from support.graphs import assert_same, collate
 from support.loads import GAINED, batches, live, saved, written
 from support.servers import load

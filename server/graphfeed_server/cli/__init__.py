@@ -20,7 +20,12 @@ _LISTS = {
     "preprocess": ("FILE.py:FUNCTION", "Call this on each sample. None drops the sample."),
     "drop": ("FIELD", "Leave out a field."),
     "rename": ("OLD=NEW", "Rename a field."),
-    "rule": ("FIELD=RULE", "Batch a field by concat, index[:NODES], stack, pad[:VALUE], list or category."),
+    "rule": (
+        "FIELD=RULE",
+        "Batch a field by concat, index[:NODES], index:edges, stack, pad[:VALUE], list or category.",
+    ),
+    "dtype": ("FIELD=TYPE", "A field's type in a batch, such as float64."),
+    "fill": ("FIELD=VALUE", "For samples that lack the field. Batches gain FIELD_present."),
 }
 _SERVING = {
     "socket-mode": ("MODE", "The sockets' permissions, in octal.  [default: 600]"),
@@ -129,7 +134,7 @@ def run(request: LoadRequest, address: str | None, **flags: str | None) -> None:
 @_json
 @_loads
 def inspect(request: LoadRequest, limit: int | None, as_json: bool) -> None:
-    """Show each field's rule and shape in a batch, and the RAM needed."""
+    """Show each field's rule, the reason for it, its shape in a batch, and the RAM needed."""
     from .inspect import inspect_source
 
     inspect_source(request, limit, as_json)

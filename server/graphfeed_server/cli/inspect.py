@@ -21,13 +21,13 @@ def inspect_source(request: LoadRequest, limit: int | None, as_json: bool) -> No
     if as_json:
         print(json.dumps(_facts(dataset) | {"partial": is_partial}, indent=2))
         return
-    print("\n".join(summary(dataset)))
+    print("\n".join(summary(dataset, explains=True)))
     if is_partial:
         million = size_text(dataset.nbytes / len(dataset) * 1e6)
         print(f"  That is for the first {limit:,} samples: {million} for each million.")
 
 
-def summary(dataset: Dataset) -> list[str]:
+def summary(dataset: Dataset, *, explains: bool = False) -> list[str]:
     place = "mapped from disk" if dataset.mapped else "of RAM"
     rows = [
         [
@@ -36,12 +36,13 @@ def summary(dataset: Dataset) -> list[str]:
             field.dtype,
             f"[{', '.join(_batch_shape(dataset, field))}]",
             size_text(field.data.nbytes),
+            *([field.reason] if explains else []),
         ]
         for field in dataset.fields
     ]
     return [
         f"{dataset.name}: {len(dataset):,} samples, {size_text(dataset.nbytes)} {place}",
-        *table([["field", "rule", "dtype", "in a batch", "size"], *rows]),
+        *table([["field", "rule", "dtype", "in a batch", "size", *["why"] * explains], *rows]),
         *(f"  {drop}" for drop in dataset.drops),
         *(f"  warning: {warning}" for warning in dataset.warnings),
     ]
@@ -51,6 +52,7 @@ def _facts(dataset: Dataset) -> dict[str, Any]:
     fields = {
         field.name: {
             "rule": field.rule,
+            "why": field.reason,
             "dtype": field.dtype or None,
             "shape": field.shape,
             "batch_shape": _batch_shape(dataset, field),

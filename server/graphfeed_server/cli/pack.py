@@ -9,7 +9,8 @@ from graphfeed_protos.errors import LoadError
 from ..load import Loader
 from ..options import Options
 from ..progress import Progress
-from ..store.pack import claim_folder, write_pack
+from ..rules.packed import write_pack
+from ..store.pack import claim_folder
 from .inspect import summary
 from .show_progress import showing
 

@@ -5,7 +5,8 @@ from typing import Any
 
 from graphfeed_protos.errors import UsageError, choices
 
-from ..rules.schema import Dataset, Field, Group, child_name, key_text
+from ..options import key_text
+from ..rules.schema import Dataset, Field, Group, child_name
 
 _PYG_KINDS = ("data", "hetero")
 

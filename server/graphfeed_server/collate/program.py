@@ -38,7 +38,7 @@ class Program:
         if field.join == "stack":
             return self._add(k.CONCAT, field.dtype, [0, *shape], Ref(ONE), entries | {k.WIDTH: math.prod(shape)})
         if field.join == "pad":
-            fill = fill_bytes(field.fill, DTYPES[field.dtype])
+            fill = fill_bytes(field.padding, DTYPES[field.dtype])
             assert fill is not None
             entries[k.FILL] = self._keep(np.resize(fill, LINE))
             shape = [int(self.dataset.values(dim).max()) for dim in field.dims] if self.static else shape

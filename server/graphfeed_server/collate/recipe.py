@@ -43,7 +43,7 @@ class Recipe:
         root = self._dataset.root
         if isinstance(root, Group) and root.is_mapping:
             return []
-        padded = [field for field in self._dataset.fields if field.join == "pad" and not field.fill]
+        padded = [field for field in self._dataset.fields if field.join == "pad" and not field.padding]
         return [field.name for field in padded if field is root or field.name in self._included]
 
     @property

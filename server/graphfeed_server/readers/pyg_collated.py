@@ -124,10 +124,7 @@ def _stores(data: Graph) -> dict[Any, Graph]:
 
 
 def _like(model: Graph, items: Iterable[tuple[Any, Any]]) -> Graph:
-    graph = type(model)(items)
-    if model.own_rules is not graph.own_rules:
-        graph.own_rules = model.own_rules
-    return graph
+    return type(model)(items)
 
 
 def _node_counts(counts: Any, field: str) -> list[int] | None:

@@ -1,7 +1,7 @@
 """What every reader hands on, and to whom.
 
 A sample is a tree of dicts, tuples, lists, `Graph`s and `HeteroGraph`s. Its leaves are numpy arrays, plain Python
-values, and the three kinds of tensor below. So no reader needs torch.
+values, `TensorArray`s, `SparseTensor`s and `LateTensor`s. So no reader needs torch.
 """
 
 from collections.abc import Iterable, Sequence
@@ -11,6 +11,11 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from graphfeed_common.sample_types import Graph as Graph
+from graphfeed_common.sample_types import HeteroGraph as HeteroGraph
+from graphfeed_common.sample_types import OrderedFields as OrderedFields
+from graphfeed_common.sample_types import SparseTensor as SparseTensor
+from graphfeed_common.sample_types import TensorArray as TensorArray
 from graphfeed_protos.errors import LoadError
 
 CHUNK_SAMPLES = 1000
@@ -39,49 +44,6 @@ class BadSample:
 
     problem: str
     field: str = ""
-
-
-class OrderedFields(dict[Any, Any]):
-    """An `OrderedDict`, which is slower to make."""
-
-    __slots__ = ()
-
-
-class Graph(dict[Any, Any]):
-    """The attributes of a PyG `Data`, or of one node or edge type of a `HeteroData`."""
-
-    own_rules: dict[str, tuple[str, ...]] | None = None
-    original: Any = None  # a subclass's object, which --preprocess must get in place of a plain Data
-
-
-class HeteroGraph(Graph):
-    """A `HeteroData`: its own attributes, and a `Graph` under each node type (str) and edge type (tuple)."""
-
-
-class TensorArray(np.ndarray):
-    """An array that was a torch tensor. Any other array was saved by numpy."""
-
-
-@dataclass(frozen=True)
-class SparseTensor:
-    """Any sparse layout, held as coordinates."""
-
-    layout: str  # "coo", "csr" or "csc"
-    indices: np.ndarray  # int64 [sparse dimensions, entries]
-    values: np.ndarray
-    shape: tuple[int, ...]
-
-    @classmethod
-    def from_compressed(
-        cls, layout: str, pointers: np.ndarray, plain: np.ndarray, values: np.ndarray, shape: tuple[int, ...]
-    ) -> "SparseTensor":
-        """Raises ValueError if the parts do not fit together."""
-        counts = np.diff(pointers)
-        if pointers.ndim != 1 or (counts < 0).any() or counts.sum() != len(plain):
-            raise ValueError("a compressed sparse tensor is batched, or its pointers do not match its entries")
-        compressed = np.repeat(np.arange(len(counts)), counts)
-        indices = np.stack([compressed, plain] if layout == "csr" else [plain, compressed])
-        return cls(layout, indices.astype(np.int64), values, shape)
 
 
 class LateTensor(NamedTuple):

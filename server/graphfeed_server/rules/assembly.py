@@ -1,139 +1,125 @@
-"""Turns the decided fields into a `Dataset`, without the samples that were dropped."""
-
-import math
+"""From a store to a `Dataset`: the steps that find each field's rule, and the table of the samples that are kept."""
 
 import numpy as np
-import xxhash
 
-from ..store.builder import Builder
-from . import indexes, names
-from .decide import Decider
-from .graphs import Family, GraphFinder, Item, settle_tree
-from .schema import FIRST_STORED, ONE, ROW, Dataset, Field, Group, Ref
+from graphfeed_common import roles
+from graphfeed_common.roles import Role
+from graphfeed_common.store import Ref, Store
+
+from ..options import Options
+from ..store.columns import Columns, share_with
+from ..store.context import Context
+from .decide import Decider, graph_around
+from .doubts import doubt_about
+from .graphs import GraphFinder
+from .leaves import LeafMaker
+from .missing import fill_in
+from .pyg_differences import difference_from_pyg
+from .schema import Dataset, Field, Group
 from .shapes import common_shape
+from .static_rows import mark_rows
+from .tree import Family, Item, TreeReader, items_in
 
 
-def build_store(name: str, builder: Builder) -> Dataset:
-    context, count = builder.context, builder.count
+def build_dataset(name: str, store: Store, context: Context, options: Options) -> Dataset:
+    faults = context.faults
     context.progress.enter("checking")
-    context.faults.kept(count)
-    assert builder.root
-    root = settle_tree(None, builder.root, builder.options, count)
-    builder.root = None
-    finder = GraphFinder(root, context.faults, count)
+    faults.kept()
+    root = TreeReader(store, options, context).read()
+    items = items_in(root)
+    if not items:
+        raise faults.stop("", "its samples have no fields.", "Check the source, and what --drop removes.")
+    makers = [LeafMaker(store, item, context) for item in items]
+    for item in items:
+        item.leaf = makers.pop(0).leaf()
+    fill_in(items, context)
+    finder = GraphFinder(root, store, context)
     finder.mark()
-    decider = Decider(context.faults, count, finder.counts)
+    decider = Decider(faults, finder.counts)
     decider.decide(root)
+    for item in (item for item in items if not item.rule):
+        if doubt := difference_from_pyg(item, decider, faults.kept()) or doubt_about(item, decider, context):
+            context.warn(doubt)
 
-    assembly = _Assembly(builder, decider, finder.counts)
-    tree = assembly.convert(root, None)
-    positions = assembly.table.ref(np.flatnonzero(assembly.kept))
-    store = Dataset(name, tree, assembly.table.stacked(), positions, count, assembly.warnings, context.faults.summary())
-    if not store.fields:
-        raise context.faults.stop("", "its samples have no fields.", "Check the source, and what --drop removes.")
-    return store
-
-
-class _Table:
-    """Equal columns are stored once, and those that follow from the row are not stored at all."""
-
-    def __init__(self, rows: int) -> None:
-        self._rows = rows
-        self._columns: list[np.ndarray] = []
-        self._numbers: dict[tuple[str, int], int] = {}
-
-    def counts(self, values: np.ndarray, role: str) -> Ref:
-        """Nodes and edges keep columns of their own, which a static batch pads to different totals."""
-        key = (role, xxhash.xxh3_128_intdigest(np.ascontiguousarray(values).data))
-        if key not in self._numbers:
-            self._numbers[key] = FIRST_STORED + len(self._columns)
-            self._columns.append(values.astype(np.uint32 if values.max() < 2**32 else np.int64))
-        return Ref(self._numbers[key])
-
-    def lengths(self, values: np.ndarray, roles: tuple[str, ...]) -> Ref:
-        digest = xxhash.xxh3_128_intdigest(np.ascontiguousarray(values).data)
-        for role in roles:
-            if (role, digest) in self._numbers:
-                return Ref(self._numbers[role, digest])
-        return Ref(ONE, int(values[0])) if (values == values[0]).all() else self.counts(values, "other")
-
-    def ref(self, values: np.ndarray, unit: int = 1) -> Ref:
-        step = int(values[1]) if len(values) > 1 else 0
-        if (values == np.arange(self._rows) * step).all():
-            return Ref(ROW, step)
-        unit = unit if unit and not (values % unit).any() else 1
-        column, scale = self.lengths(values // unit, ("other",))
-        return Ref(column, scale * unit)
-
-    def stacked(self) -> np.ndarray:
-        return np.column_stack(self._columns) if self._columns else np.empty((self._rows, 0), np.uint32)
+    assembly = _Assembly(decider, faults.kept())
+    tree = assembly.convert(root)
+    positions = assembly.columns.offsets(np.flatnonzero(assembly.kept))
+    stored = assembly.columns.stored
+    table = np.column_stack(stored) if stored else np.empty((assembly.kept.sum(), 0), np.uint32)
+    share_with(store, table)
+    dataset = Dataset(name, tree, table, positions, store.count, context.warnings, faults.summary(), store=store)
+    said = {item.name: item.rule.argument for item in items if item.rule and item.rule.name == "concat"}
+    mark_rows(
+        dataset, dict.fromkeys(finder.counts.nodes, "nodes") | {name: what for name, what in said.items() if what}
+    )
+    return dataset
 
 
 class _Assembly:
-    def __init__(self, builder: Builder, decider: Decider, node_counts: dict[str, np.ndarray]) -> None:
-        self._context, self._decider = builder.context, decider
-        self.kept = builder.context.faults.kept(builder.count)
-        self.table = _Table(int(self.kept.sum()))
-        self.warnings: list[str] = []
-        self._nodes = {name: self.table.counts(counts[self.kept], "nodes") for name, counts in node_counts.items()}
+    """Nodes and edges keep columns of their own, which a static batch pads to different totals."""
 
-    def convert(self, node: Family | Item, graph: Family | None) -> Group | Field:
+    def __init__(self, decider: Decider, kept: np.ndarray) -> None:
+        self._decider, self.kept, self.columns = decider, kept, Columns()
+        self._nodes = {name: self.columns.own(counts[kept], "nodes") for name, counts in decider.counts.nodes.items()}
+
+    def convert(self, node: Family | Item) -> Group | Field:
         if isinstance(node, Item):
-            return self._field(node, graph)
-        branch, graph = node.branch, node if node.is_graph else graph
-        edges = tuple(self.table.counts(each[self.kept], "edges") for _, each in self._decider.edge_counts(node))
-        children = {key: self.convert(child, graph) for key, child in node.children.items()}
-        sets = {name.removeprefix(f"{branch.name}."): self._nodes[name] for name in node.node_sets}
+            return self._field(node)
+        edges = tuple(self.columns.own(each[self.kept], "edges") for _, each in self._decider.edge_counts(node))
+        children = {key: self.convert(child) for key, child in node.children.items()}
+        sets = {name.removeprefix(f"{node.name}."): self._nodes[name] for name in node.node_sets}
         main = next(iter(sets.values()), None)
-        return Group(branch.name, branch.kind, children, main, sets if len(sets) > 1 else {}, edges, branch.names)
+        return Group(node.name, node.kind, children, main, sets if len(sets) > 1 else {}, edges, node.names)
 
-    def _field(self, item: Item, graph: Family | None) -> Field:
-        leaf, decision = item.leaf, self._decider.decisions[item.leaf.name]
-        join, axis, dtype = decision.join, decision.axis, leaf.dtype
-        starts, shapes, data = leaf.starts[self.kept], leaf.shapes[self.kept], leaf.data
-        if decision.largest is not None:
-            data = indexes.narrowed(leaf, int(decision.largest[self.kept].max()), self._context)
-            dtype = "int32" if dtype == "int32" else "int64"  # anything narrower would overflow in a batch
-            is_pairs = leaf.ndim == 2 and axis == 0 and shapes[0, 1] == (3 if item.key == "face" else 2)
-            if is_pairs and self._needs_rows_of_endpoints(item, graph):
-                indexes.transpose(data, starts, shapes)
-                shapes, axis = shapes[:, ::-1], 1
-                ends = shapes[0, 0]
-                self.warnings.append(
-                    f"{leaf.name} is saved as [E, {ends}], and batches hold it as [{ends}, E], as PyG does."
-                )
-
+    def _field(self, item: Item) -> Field:
+        leaf, decision, graph = item.leaf, self._decider.decisions[item], graph_around(item)
+        join, axis = decision.join, decision.axis
+        starts, shapes = leaf.starts[self.kept], leaf.shapes[self.kept]
+        if decision.is_transposed:
+            shapes, axis = shapes[:, ::-1], 1
         shape = common_shape(shapes) if join != "list" else ()
         if join == "pad" and None not in shape:
             shape = (None, *shape[1:])
-        roles: tuple[str, ...] = ("other",)
+        labels: tuple[str, ...] = ()
         if join == "concat" and graph:
-            roles = ("edges", "nodes", "other") if "edge" in str(item.key) else ("nodes", "edges", "other")
+            labels = ("edges", "nodes") if roles.has(item.key, Role.OF_EDGES) else ("nodes", "edges")
         dims = tuple(
-            self.table.counts(sizes, "edges")
+            self.columns.own(sizes, "edges")
             if join == "index" and dim == axis
-            else self.table.lengths(sizes, roles if dim == axis else ("other",))
+            else self.columns.lengths(sizes, (*labels, "") if dim == axis else ("",))
             for dim, sizes in enumerate(shapes.T)
         )
-        width = math.prod(size for dim, size in enumerate(shape) if size and dim != axis)
-        field = Field(leaf.name, join, dtype, shape, data, self.table.ref(_in_order(starts, shapes), width), dims, axis)
-        field.nodes = tuple(self._nodes[name] for name in item.nodes)
-        field.fill, field.categories = decision.fill, leaf.categories
-        field.chosen, field.from_python = bool(item.rule), leaf.from_python
+        field = Field(item.name, join, leaf.dtype, shape, leaf.data, self.columns.starts(starts, shapes), dims, axis)
+        field.padding, field.categories, field.reason = decision.padding, leaf.categories, item.reason
+        field.has_given_rule, field.has_given_dtype = bool(item.rule), bool(item.dtype)
+        field.from_python = leaf.holder == "python"
+        if decision.largest is not None:
+            field.dtype = "int32" if leaf.dtype == "int32" else "int64"  # anything narrower would overflow in a batch
+            field.hashed_dtype = np.min_scalar_type(max(int(decision.largest[self.kept].max()), 0)).name
+            field.is_transposed = decision.is_transposed
+            self._set_offsets(field, item, graph)
         if leaf.sparse:
             field.sparse = (leaf.sparse.layout, decision.sparse_rule)
             field.dtype, field.shape = leaf.sparse.dtype, common_shape(leaf.sparse.shapes[self.kept])
         return field
 
-    @staticmethod
-    def _needs_rows_of_endpoints(item: Item, graph: Family | None) -> bool:
-        """`edge_index` is PyG's word, and means [2, E]. Under other names, a dict keeps its own layout."""
-        is_pyg_name = names.says_edge_index(item.key) and "indices" not in item.key
-        return is_pyg_name or bool(graph and graph.is_pyg) or item.nodes[0] != item.nodes[1]
-
-
-def _in_order(starts: np.ndarray, shapes: np.ndarray) -> np.ndarray:
-    """An empty sample may start anywhere. Where the others lie end to end, say so, and columns can be shared."""
-    sizes = shapes.prod(1)
-    end_to_end = np.cumsum(sizes) - sizes
-    return end_to_end if ((starts == end_to_end) | (sizes == 0)).all() else starts
+    def _set_offsets(self, field: Field, item: Item, graph: Family | None) -> None:
+        edges = [
+            each[self.kept]
+            for family in (graph.lineage() if graph else ())
+            for _, each in self._decider.edge_counts(family)
+        ]
+        refs: list[Ref] = []
+        for name in item.counts:
+            counts = self._decider.counts[name][self.kept]
+            if name in self._nodes:
+                refs.append(self._nodes[name])
+            elif any((counts == each).all() for each in edges):
+                refs.append(self.columns.own(counts, "edges"))
+                field.numbers = "edges" if field.numbers == "nodes" else field.numbers
+            else:
+                refs.append(self.columns.own(counts))
+                field.numbers = "other"
+        field.nodes = tuple(refs)
+        offsets = [name if " " in name or name not in self._nodes else f"the nodes of {name}" for name in item.counts]
+        field.reason += f"; offset by {' and '.join(dict.fromkeys(offsets))}"

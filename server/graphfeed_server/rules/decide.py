@@ -4,135 +4,163 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graphfeed_common import roles
+from graphfeed_common.roles import Role
 from graphfeed_protos.dtypes import DTYPES
 
 from ..store.faults import Faults
-from . import indexes, names, shapes
+from . import indexes, pyg, shapes
+from .evidence import mostly
 from .fills import fill_bytes
-from .graphs import Family, Item, is_maybe_endpoint, rows_in
+from .graphs import EDGES, Counts, is_diagonal, other_end_of
 from .shapes import ambiguous_index
+from .tree import Family, Item
 
-CATEGORY_FILL = -100  # no code, and what torch's losses ignore
+CATEGORY_PADDING = -100  # no code, and what torch's losses ignore
 
 
 @dataclass
 class Decision:
     join: str
-    axis: int = 0
-    fill: int | float = 0
+    axis: int = 0  # as it was saved
+    padding: int | float = 0
     sparse_rule: str = ""
     largest: np.ndarray | None = None  # of an index, in each sample
+    is_transposed: bool = False
 
 
 class Decider:
-    def __init__(self, faults: Faults, count: int, node_counts: dict[str, np.ndarray]) -> None:
-        self.decisions: dict[str, Decision] = {}
-        self._faults, self._count, self._node_counts = faults, count, node_counts
+    def __init__(self, faults: Faults, counts: Counts) -> None:
+        self.decisions: dict[Item, Decision] = {}
+        self.counts, self._faults, self._kept = counts, faults, faults.kept
 
-    def decide(self, node: Family | Item, graph: Family | None = None) -> None:
+    def decide(self, node: Family | Item) -> None:
         if isinstance(node, Item):
-            self.decisions[node.leaf.name] = self._decide_item(node, None, None)
+            self.decisions[node] = self._decide_item(node, graph_around(node))
             return
-        graph = node if node.is_graph else graph
         # Node counts first, then indexes, because each is checked against what comes before it.
         for item in sorted(
-            node.items.values(), key=lambda item: (item.leaf.name not in node.node_sets, not item.nodes)
+            node.items.values(),
+            key=lambda item: (item.name not in node.node_sets, not item.counts, EDGES in item.counts),
         ):
-            self.decisions[item.leaf.name] = self._decide_item(item, node, graph)
+            self.decide(item)
         for child in node.children.values():
             if isinstance(child, Family):
-                self.decide(child, graph)
+                self.decide(child)
 
     def edge_counts(self, family: Family) -> list[tuple[Item, np.ndarray]]:
         """The fields whose entries count as the graph's edges."""
         edges: list[tuple[Item, np.ndarray]] = []
         flat: list[tuple[Item, np.ndarray]] = []
         for item in family.items.values():
-            decision = self.decisions.get(item.leaf.name)
+            decision = self.decisions.get(item)
             if item.leaf.sparse and decision and decision.sparse_rule == "index":
                 edges.append((item, item.leaf.sparse.entries))
-            elif decision and decision.join == "index":
-                is_edges = item.leaf.ndim == 2 and item.key != "face" and "label" not in str(item.key)
+            elif decision and decision.join == "index" and item.counts[0] in self.counts.nodes:
+                is_edges = item.leaf.ndim == 2 and not roles.has(item.key, Role.TRIANGLES | Role.TO_PREDICT)
                 (edges if is_edges else flat).append((item, item.leaf.shapes[:, decision.axis]))
         return edges or [pair for pair in flat if pair[0].leaf.ndim == 1][:1]
 
-    def _decide_item(self, item: Item, family: Family | None, graph: Family | None) -> Decision:
+    def _decide_item(self, item: Item, graph: Family | None) -> Decision:
         leaf, rule = item.leaf, item.rule
         if leaf.sparse:
             return self._sparse(item, graph)
         if not leaf.dtype:
+            item.reason = item.reason or "its values are no tensors"
             return Decision("list")
-        if item.nodes and family:
-            return self._index(item, family)
+        if item.counts:
+            return self._index(item, graph)
         if rule and rule.name == "index":
-            raise self._faults.stop(leaf.name, "an index needs nodes beside it.", "Make each sample a dict.")
+            raise self._faults.stop(item.name, "an index needs nodes beside it.", "Make each sample a dict.")
         if not leaf.ndim:
-            if graph and graph.is_pyg and not rule and self._could_be_a_node(item, graph):
-                raise ambiguous_index(leaf.name, self._faults, " (PyG would offset it)")
+            item.reason = item.reason or "one number for each sample"
             return Decision("stack")
-        join = rule.name if rule and rule.name != "category" else self._default(item, family, graph)
+        join = rule.name if rule and rule.name != "category" else self._default(item, graph)
         if join == "pad":
-            return self._pad(item, family)
-        hint = f"If it holds node numbers, pass --rule {leaf.name}=index. " if leaf.is_integer and graph else ""
-        remedy = f"{hint}To pad it, pass --rule {leaf.name}=pad."
-        shapes.require_widths(leaf.name, leaf.shapes, 0 if join == "concat" else None, self._faults, remedy)
-        if graph and family is graph and join == "concat" and (not rule or rule.name == "category"):
+            return self._pad(item)
+        axis = item.axis or 0
+        hint = f"If it holds node numbers, pass --rule {item.name}=index. " if leaf.is_integer and graph else ""
+        remedy = f"{hint}To pad it, pass --rule {item.name}=pad."
+        shapes.require_widths(item.name, leaf.shapes, axis if join == "concat" else None, self._faults, remedy)
+        if rule and rule.name == "concat" and rule.argument:
+            self._require_rows(item, graph, rule.argument)
+        elif (
+            graph
+            and item.family is graph
+            and graph.checks_rows
+            and join == "concat"
+            and (not rule or rule.name == "category")
+        ):
             counts = [("nodes", each) for each in graph.node_sets.values()]
             counts += [("edges", each) for _, each in self.edge_counts(graph)]
-            shapes.require_alignment(leaf, item.key, counts, self._faults)
-        return Decision(join)
+            shapes.require_alignment(item, counts, self._faults)
+        return Decision(join, axis)
 
-    def _default(self, item: Item, family: Family | None, graph: Family | None) -> str:
-        leaf = item.leaf
+    def _default(self, item: Item, graph: Family | None) -> str:
+        leaf, way = item.leaf, pyg.way_of(item)
         shape = shapes.common_shape(leaf.shapes[self._kept()])
-        guessable = leaf.is_integer and not item.rule
+        if leaf.is_integer and not item.rule and (doubt := self._doubt(item, graph, shape)) is not None:
+            raise ambiguous_index(item, self._faults, doubt, in_graph=bool(graph))
         if not graph:
-            if guessable and shape == (2, None) and family and family.branch.kind != "dict":
-                raise ambiguous_index(leaf.name, self._faults, " (its shape is [2, E])")
+            item.reason = item.reason or f"its shape {'varies' if None in shape else 'is fixed'}, outside a graph"
             return "pad" if None in shape else "stack"
-        if guessable and family and is_maybe_endpoint(family, item):
-            partner = names.endpoint_partner(item.key, family.items)
-            raise ambiguous_index(leaf.name, self._faults, f" (it stands beside {partner})")
-        if guessable and (names.says_index(item.key) or (graph.is_pyg and "batch" in str(item.key))):
-            raise ambiguous_index(leaf.name, self._faults)
-        if guessable and not graph.is_pyg and None in shape and names.hints_at_index(item.key):
-            raise ambiguous_index(leaf.name, self._faults)
-        says_index = names.says_index if family and family.is_sequence else names.says_edge_index
-        if guessable and family and says_index(family.key):
-            raise ambiguous_index(leaf.name, self._faults, f" (it is part of {family.key})")
-        if guessable and not graph.is_pyg and self._could_be_edges(item, shape, graph):
-            raise ambiguous_index(leaf.name, self._faults, " (it has the shape of edges)")
+        item.reason = item.reason or ("PyG joins it so" if way and not way.offset_by else "a tensor of a graph")
         return "concat"
 
-    def _could_be_a_node(self, item: Item, graph: Family) -> bool:
-        leaf, kept = item.leaf, self._kept()
-        if not (leaf.is_integer and "index" in str(item.key) and graph.node_sets):
-            return False
-        values = leaf.data[leaf.starts[kept]]
-        return any(((values >= 0) & (values < each[kept])).all() for each in graph.node_sets.values())
+    def _doubt(self, item: Item, graph: Family | None, shape: shapes.Shape) -> str | None:
+        """Why these integers may be node numbers, if they may."""
+        family, way = item.family, pyg.way_of(item)
+        if not graph or not family:
+            return " (its shape is [2, E])" if shape == (2, None) and family and family.kind != "dict" else None
+        if way:  # PyG has no doubts, but its way has not fitted these values
+            return " (PyG would offset it)" if way.offset_by else None
+        if partner := other_end_of(item):
+            return f" (it stands beside {partner})"
+        if roles.has(item.key, Role.INDEX) or (None in shape and roles.has(item.key, Role.MAYBE_INDEX)):
+            return ""
+        if roles.has(family.key, Role.INDEX if family.is_sequence else Role.SURE_INDEX):
+            return f" (it is part of {family.key})"
+        return " (it has the shape of edges)" if self._could_be_edges(item, shape, graph) else None
 
     def _could_be_edges(self, item: Item, shape: shapes.Shape, graph: Family) -> bool:
         """Pairs, without a row for each node or edge. Beside known edges, only a varying number of them counts."""
         kept, edges = self._kept(), [each for _, each in self.edge_counts(graph)]
         if len(shape) != 2 or 2 not in shape or 1 in shape or (edges and shape != (None, 2)):
             return False
-        counts = [*graph.node_sets.values(), *edges]
-        return not any((item.leaf.shapes[kept, 0] == each[kept]).mean() > 0.5 for each in counts)
+        return not any(mostly(item.leaf.shapes[:, 0] == each, kept) for each in [*graph.node_sets.values(), *edges])
 
-    def _pad(self, item: Item, family: Family | None) -> Decision:
-        leaf, rule = item.leaf, item.rule
-        in_named_tuple = dict(zip(family.children, family.branch.names[1:])) if family else {}
-        keys = (in_named_tuple.get(item.key, item.key), family and family.key)
-        if not rule and any(map(names.says_labels, keys)):
-            raise self._faults.stop(
-                leaf.name,
+    def _require_rows(self, item: Item, graph: Family | None, what: str) -> None:
+        """For concat:nodes and concat:edges."""
+        found = (
+            (graph.node_sets.values() if what == "nodes" else [each for _, each in self.edge_counts(graph)])
+            if graph
+            else []
+        )
+        if not found:
+            raise self._faults.stop(item.name, f"there are no {what} beside it.", f"Pass --rule {item.name}=concat.")
+        rows, kept = item.leaf.shapes[:, 0], self._kept()
+        counts = max(found, key=lambda each: np.count_nonzero((each == rows)[kept]))
+        self._faults.samples(
+            np.flatnonzero(kept & (rows != counts)),
+            item.name,
+            lambda at: f"has {rows[at]} rows, but the graph has {counts[at]} {what}.",
+            f"If it is not meant to match the {what}, pass --rule {item.name}=concat.",
+        )
+
+    def _pad(self, item: Item) -> Decision:
+        leaf, rule, family, stop = item.leaf, item.rule, item.family, self._faults.stop
+        keys = (family.item_names.get(item.key, item.key), family.key) if family else ()
+        if not rule and any(roles.has(key, Role.LABELS) for key in keys):
+            raise stop(
+                item.name,
                 "its length varies, and labels padded with 0 would be trained on as class 0.",
-                f"Pass --rule {leaf.name}=pad:-100, which torch's losses ignore, or pad:0 if you mask them yourself.",
+                f"Pass --rule {item.name}=pad:-100, which torch's losses ignore, or pad:0 if you mask them yourself."
+                + f" With -100, pass --dtype {item.name}=int64 too." * (fill_bytes(-100, DTYPES[leaf.dtype]) is None),
             )
-        fill = CATEGORY_FILL if leaf.categories is not None else rule.fill if rule else 0
-        if fill_bytes(fill, DTYPES[leaf.dtype]) is None:
-            raise self._faults.stop(
-                leaf.name, f"is {leaf.dtype}, which cannot hold {fill}.", "Choose another pad:VALUE."
+        padding = CATEGORY_PADDING if leaf.categories is not None else rule.padding if rule else 0
+        if fill_bytes(padding, DTYPES[leaf.dtype]) is None:
+            raise stop(
+                item.name, f"is {leaf.dtype}, which cannot hold {padding}.", "Choose another pad:VALUE, or --dtype."
             )
         # An empty sample takes the others' widths, so that only what really varies is padded.
         kept = self._kept()
@@ -141,78 +169,134 @@ class Decider:
         for dim, width in enumerate(widths):
             if width is not None and (dim or None in widths):
                 leaf.shapes[empty & (leaf.shapes[:, widths.index(None) if None in widths else 0] == 0), dim] = width
-        return Decision("pad", fill=fill)
+        return Decision("pad", padding=padding)
 
-    def _index(self, item: Item, family: Family) -> Decision:
-        leaf, stop = item.leaf, self._faults.stop
+    def _index(self, item: Item, graph: Family | None) -> Decision:
+        leaf, name, family, stop = item.leaf, item.name, item.family, self._faults.stop
+        assert family
         if not leaf.ndim:
-            leaf.shapes = self._kept()[:, None].astype(np.int64)
-        if not leaf.shapes[self._kept()].all(1).any():  # no graph has an edge
-            leaf.dtype = leaf.dtype if leaf.is_integer else "int64"
-            was_rows = leaf.ndim == 2 and shapes.common_shape(leaf.shapes[self._kept()]) == (0, 2)
-            shape = (0,) if item.key in names.ENDPOINTS else (0, 2) if was_rows else (3 if item.key == "face" else 2, 0)
-            leaf.shapes = np.tile(shape, (self._count, 1))
-        if not leaf.is_integer or leaf.ndim not in (1, 2):
+            leaf.shapes, leaf.is_scalar = self._kept()[:, None].astype(np.int64), True
+        if not leaf.shapes[self._kept()].all(1).any() and item.axis is None:
+            self._shape_as_no_edges(item)
+        if not leaf.is_integer or (leaf.ndim > 2 and item.axis is None):
             problem = f"an index holds integers in one or two dimensions, but this is {leaf.dtype} in {leaf.ndim}."
-            raise stop(
-                leaf.name,
-                problem,
-                f"Convert it with --preprocess. If it is no index, pass --rule {leaf.name}=concat.",
-            )
-        axis = 0
-        if leaf.ndim == 2:
-            axis = shapes.edge_axis(leaf, item.key, self._faults, chosen=bool(item.rule), pyg=family.is_pyg)
+            convert = "Convert it with --preprocess" if leaf.ndim > 2 else f"Pass --dtype {name}=int64"
+            raise stop(name, problem, f"{convert}. If it is no index, pass --rule {name}=pad.")
+        if item.dtype not in (None, "int32", "int64"):
+            raise stop(name, f"is an index, and {item.dtype} is too narrow to offset.", f"Pass --dtype {name}=int32.")
+        axis = item.axis or 0
+        if leaf.ndim > 1:
+            axis = shapes.edge_axis(item, self._faults) if item.axis is None else axis
             leaf.shapes[~leaf.shapes.all(1), axis] = 0
-            shapes.require_widths(leaf.name, leaf.shapes, axis, self._faults, "All samples need one layout.")
+            shapes.require_widths(name, leaf.shapes, axis, self._faults, "All samples need one layout.")
             leaf.shapes[~self._kept()] = 0
-        if item.nodes[0] != item.nodes[1] and (leaf.ndim != 2 or leaf.shapes[:, 1 - axis].max() != 2):
-            raise stop(leaf.name, "only pairs can join two kinds of node.", f"Pass --rule {leaf.name}=index:NODES.")
-        counts = [self._node_counts[name] for name in item.nodes]
+        width = int(leaf.shapes[:, 1 - axis].max()) if leaf.ndim == 2 else 0
+        is_bipartite = item.counts[0] != item.counts[1]
+        if is_bipartite and (width != 2 or (axis == 0 and item.axis is not None)):
+            raise stop(name, "only pairs can join two kinds of node.", f"Pass --rule {name}=index:NODES.")
+        if EDGES in item.counts:
+            self._count_edges(item, graph)
         extremes = indexes.extremes_of(leaf, axis)
         largest = extremes[:, 1:].max(1)
         if not item.rule and not family.is_pyg:
             self._refuse_likelier_nodes(item, family, largest + 1, leaf.shapes[:, axis])
-        indexes.check_range(leaf.name, extremes, counts, self._faults)
-        return Decision("index", axis, largest=largest)
+        self._check_range(item, extremes)
+        # `edge_index` is PyG's word, and means [2, E]. Under other names, a dict keeps its own layout.
+        wants_rows = roles.has(item.key, Role.ENDS_IN_ROWS) or bool(graph and graph.is_pyg) or is_bipartite
+        is_transposed = wants_rows and item.axis is None and axis == 0 and width == shapes.ends_of(item)
+        return Decision("index", axis, largest=largest, is_transposed=is_transposed)
+
+    def _shape_as_no_edges(self, item: Item) -> None:
+        leaf = item.leaf
+        leaf.dtype, leaf.data = leaf.dtype if leaf.is_integer else "int64", np.empty(0, np.uint8)
+        was_rows = leaf.ndim == 2 and shapes.common_shape(leaf.shapes[self._kept()]) == (0, 2)
+        shape = (0,) if roles.has(item.key, Role.ONE_END) else (0, 2) if was_rows else (shapes.ends_of(item), 0)
+        leaf.shapes = np.tile(shape, (len(leaf.shapes), 1))
+
+    def _count_edges(self, item: Item, graph: Family | None) -> None:
+        """For index:edges."""
+        lists = next(
+            (found for family in (graph.lineage() if graph else ()) if (found := self.edge_counts(family))), []
+        )
+        lists = [pair for pair in lists if roles.has(pair[0].key, Role.NAMES_ITS_NODES)] or lists
+        if not lists or any((counts != lists[0][1])[self._kept()].any() for _, counts in lists):
+            finding = f"both {lists[0][0].name} and {lists[-1][0].name} hold edges" if lists else "no field holds edges"
+            remedy = f"Pass --rule {item.name}=index:FIELD, with a field that has a row for each edge."
+            raise self._faults.stop(item.name, f"its --rule offsets it by the graph's edges, but {finding}.", remedy)
+        name = f"the edges of {lists[0][0].name}"
+        self.counts.others[name] = lists[0][1]
+        item.counts = tuple(name if each == EDGES else each for each in item.counts)
+
+    def _check_range(self, item: Item, extremes: np.ndarray) -> None:
+        lowest, highest = extremes[:, 0], extremes[:, 1:]
+        what = ["node" if name in self.counts.nodes else "edge" for name in item.counts]
+        # What a subclass adds need not be a count of anything.
+        counts = [
+            self.counts[name] if name in self.counts.nodes or item.axis is None else np.full(len(lowest), 2**62)
+            for name in item.counts
+        ]
+
+        def problem(at: int) -> str:
+            if lowest[at] < 0:
+                return f"refers to {what[0]} {lowest[at]}, but {what[0]}s are counted from 0."
+            end = int(highest[at, 0] < counts[0][at])
+            return f"refers to {what[end]} {highest[at, end]}, but the graph has {counts[end][at]} {what[end]}s."
+
+        wrong = (lowest < 0) | (highest[:, 0] >= counts[0]) | (highest[:, 1] >= counts[1])
+        remedy = ""
+        if not item.rule and not roles.has(item.key, Role.SURE_INDEX):
+            remedy = f"If it holds no node numbers, pass --rule {item.name}={shapes.plain_rule(item, self._kept())}."
+        self._faults.samples(np.flatnonzero(wrong & self._kept()), item.name, problem, remedy)
 
     def _refuse_likelier_nodes(self, item: Item, family: Family, reach: np.ndarray, edges: np.ndarray) -> None:
         """The nodes were guessed from a name, but in most graphs the edges reach just to the end of another field."""
-        voting = self._kept() & (reach > 0)
-
-        def mostly(matches: np.ndarray) -> bool:
-            return bool(2 * (matches & voting).sum() > voting.sum())
-
-        name, guess = item.leaf.name, item.nodes[0]
-        if mostly(self._node_counts[guess] == reach):
+        voting, guess = self._kept() & (reach > 0), item.counts[0]
+        if guess not in self.counts.nodes or item.axis is not None or mostly(self.counts[guess] == reach, voting):
             return
         for other in family.items.values():
-            rows = None if other.nodes else rows_in(other.leaf)
-            if rows is not None and mostly(rows == reach) and not mostly(rows == edges) and np.ptp(rows[voting]):
+            rows = None if other.counts else other.leaf.rows
+            if (
+                rows is not None
+                and mostly(rows == reach, voting)
+                and not mostly(rows == edges, voting)
+                and np.ptp(rows[voting])
+            ):
                 raise self._faults.stop(
-                    name,
-                    f"its nodes would be counted in {guess}, but its values fit the rows of {other.leaf.name}.",
-                    f"Pass --rule {name}=index:{other.leaf.name}, or index:{guess} if those are its nodes.",
+                    item.name,
+                    f"its nodes would be counted in {guess}, but its values fit the rows of {other.name}.",
+                    f"Pass --rule {item.name}=index:{other.name}, or index:{guess} if those are its nodes.",
                 )
 
     def _sparse(self, item: Item, graph: Family | None) -> Decision:
-        name, facts = item.leaf.name, item.leaf.sparse
+        name, facts = item.name, item.leaf.sparse
         assert facts
-        default = "stack" if not graph else "index" if "adj" in str(item.key) else "concat"
-        rule = item.rule.name if item.rule else default
+        is_matrix = is_diagonal(item) and (facts.sparse_dimensions == 2 or roles.has(item.key, Role.ADJACENCY))
+        rule = item.rule.name if item.rule else "stack" if not graph else "index" if is_matrix else "concat"
+        reasons = {
+            "stack": "sparse, outside a graph",
+            "index": "a sparse adjacency matrix",
+            "concat": "sparse, in a graph",
+        }
+        item.reason = item.reason or reasons[rule]
         if rule in ("pad", "category") or (rule == "index" and facts.sparse_dimensions != 2):
             raise self._faults.stop(name, f"is sparse, and cannot have the rule {rule}.", "Use concat, stack or list.")
         joined = {"index": 2, "concat": 1, "stack": 0, "list": facts.shapes.shape[1]}[rule]
         others = facts.shapes[:, joined:].copy()
         shapes.require_widths(name, others, None, self._faults, f"To keep each as it is, pass --rule {name}=list.")
-        if graph and graph.node_sets and item.key in ("adj", "adj_t") and not item.rule and name not in graph.node_sets:
+        if graph and graph.node_sets and rule == "index" and not item.rule and name not in graph.node_sets:
             nodes = next(iter(graph.node_sets.values()))
-            self._faults.samples(
-                np.flatnonzero(self._kept() & (facts.shapes[:, :2] != nodes[:, None]).any(1)),
-                name,
-                lambda at: f"has shape {facts.shapes[at].tolist()}, but the graph has {nodes[at]} nodes.",
-                f"If it is not meant to match the nodes, pass --rule {name}=index.",
-            )
+            fits = (facts.shapes[:, :2] == nodes[:, None]).all(1)
+            if roles.has(item.key, Role.SQUARE_ADJACENCY) or (
+                roles.has(item.key, Role.SURE_INDEX) and mostly(fits, self._kept())
+            ):
+                self._faults.samples(
+                    np.flatnonzero(self._kept() & ~fits),
+                    name,
+                    lambda at: f"has shape {facts.shapes[at].tolist()}, but the graph has {nodes[at]} nodes.",
+                    f"If it is not meant to match the nodes, pass --rule {name}=index.",
+                )
         return Decision("list", sparse_rule=rule)
 
-    def _kept(self) -> np.ndarray:
-        return self._faults.kept(self._count)
+
+def graph_around(item: Item) -> Family | None:
+    return next((family for family in item.family.lineage() if family.is_graph), None) if item.family else None

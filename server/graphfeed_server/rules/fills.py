@@ -1,20 +1,22 @@
-"""A padding value as the bytes of a dtype."""
+"""A number that the user has typed, for `pad:VALUE` or `--fill`, as the bytes of a dtype."""
+
+import math
 
 import numpy as np
 
 from graphfeed_protos.dtypes import DTYPES
 
-from ..store.python_numbers import to_array
+from .casting import convert
 
 
 def fill_bytes(fill: int | float, dtype: np.dtype) -> np.ndarray | None:
     """None if the dtype cannot hold it."""
     if fill == 0:
         return np.zeros(dtype.itemsize, np.uint8)
-    if dtype == DTYPES["bfloat16"]:  # the upper half of a float32, rounded to even
-        if (wide := fill_bytes(fill, DTYPES["float32"])) is None:
-            return None
-        bits = int(wide.view(np.uint32)[0])
-        return np.array([(bits + 0x7FFF + (bits >> 16 & 1)) >> 16], "<u2").view(np.uint8)
-    value = to_array([fill], {type(fill)}, dtype)
-    return None if value is None else value.view(np.uint8)
+    if (dtype.names and dtype != DTYPES["bfloat16"]) or (type(fill) is int and not -(2**63) <= fill < 2**63):
+        return None
+    with np.errstate(all="ignore"):
+        exact = np.array([fill])
+        value, checked = convert(exact, dtype), exact.astype(np.float32 if dtype.names else dtype)
+    fits = checked[0] == fill if dtype.kind in "biu" else np.isfinite(checked[0]) == math.isfinite(fill)
+    return value.view(np.uint8) if fits else None

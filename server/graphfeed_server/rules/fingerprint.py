@@ -1,56 +1,101 @@
-"""A hash of a dataset's values, their order and its rules; not of its path, or of how it lies in memory.
+"""A hash of a dataset's values, their order and its rules; not of its path, or of how it rests in memory.
 
-Saved states hold fingerprints, so what goes into one must never change.
+Saved states hold fingerprints, so what goes into one must never change. A field's values are hashed as batches hold
+them, but an index before its offsets, and in the narrowest unsigned type.
 """
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import xxhash
 
+from graphfeed_protos.dtypes import DTYPES
+
+from ..native import address_of, compiled, copy_bytes
 from ..progress import Progress
-from ..store.shared_data import distinct_runs
+from ..store.shared_data import distinct_parts
 from .schema import Dataset, Field, Group, walk
 
-_BLOCK = 1 << 14
+_MOST_SAMPLES, _MOST_ELEMENTS = 1 << 14, 1 << 17  # in a block, which stays in the cache while it is converted
 
 
-def add_fingerprints(store: Dataset, progress: Progress) -> None:
-    for field in store.fields:
-        field.fingerprint = field.fingerprint or _hash_values(store, field, progress)
+def add_fingerprints(dataset: Dataset, progress: Progress) -> None:
+    for field in dataset.fields:
+        field.fingerprint = field.fingerprint or _hash_values(dataset, field, progress)
     outline = [
         [node.name, node.kind] if isinstance(node, Group) else [node.name, field_fingerprint(node)]
-        for node in walk(store.root)
+        for node in walk(dataset.root)
     ]
-    positions = xxhash.xxh3_64_hexdigest(store.values(store.positions).data)
-    store.fingerprint = _hash_json([sorted(outline), positions, store.source_samples])
+    positions = xxhash.xxh3_64_hexdigest(dataset.values(dataset.positions).data)
+    dataset.fingerprint = _hash_json([sorted(outline), positions, dataset.source_samples])
 
 
 def field_fingerprint(field: Field) -> str:
     return _hash_json(
-        [field.rule, field.join, field.dtype, field.axis, field.fill, field.categories, field.fingerprint]
+        [field.rule, field.join, field.dtype, field.axis, field.padding, field.categories, field.fingerprint]
     )
 
 
-def _hash_values(store: Dataset, field: Field, progress: Progress) -> str:
-    starts, sizes = store.values(field.start), store.sizes(field)
-    first, which = distinct_runs(starts, sizes)
-    view = field.data.view(np.uint8).data
-    hashes = np.empty(len(first), np.uint64)
-    for block in range(0, len(first), _BLOCK):
-        chosen = first[block : block + _BLOCK]
-        begins, ends = (
-            starts[chosen] * field.data.itemsize,
-            (starts[chosen] + sizes[chosen]) * field.data.itemsize,
-        )
-        runs = map(view.__getitem__, map(slice, begins.tolist(), ends.tolist()))
-        hashes[block : block + _BLOCK] = np.fromiter(map(xxhash.xxh3_64_intdigest, runs), np.uint64, len(chosen))
+def _hash_values(dataset: Dataset, field: Field, progress: Progress) -> str:
+    starts, sizes = dataset.values(field.start), dataset.sizes(field)
+    first, which = distinct_parts(starts, sizes)
+    hashes = []
+    for block in _hashes(field, starts[first], sizes[first]):
+        hashes.append(block)
         progress.tick()
-    digest = xxhash.xxh3_128(hashes[which].data)
+    digest = xxhash.xxh3_128(np.concatenate(hashes)[which].data)
     for ref in (*field.dims, *field.nodes):
-        digest.update(store.values(ref).data)
+        digest.update(dataset.values(ref).data)
     return digest.hexdigest()
+
+
+def _hashes(field: Field, starts: np.ndarray, sizes: np.ndarray) -> Iterator[np.ndarray]:
+    data, rows = field.data, field.shape[0] or 1 if field.is_transposed else 1
+    dtype = data.dtype if field.join == "list" else DTYPES[field.hashed_dtype or field.dtype]
+    ends, first = np.cumsum(sizes), 0
+    while first < len(starts):
+        last = min(first + _MOST_SAMPLES, len(starts))
+        block, begins = data, starts[first:last]
+        if data.dtype != dtype or rows > 1:
+            last = min(last, int(ends.searchsorted(ends[first] - sizes[first] + _MOST_ELEMENTS, "right")))
+            if last == first:
+                yield _hash_large(data[starts[first] :][: sizes[first]].reshape(-1, rows).T, dtype)
+                first += 1
+                continue
+            begins = ends[first:last] - sizes[first:last] - (ends[first] - sizes[first])
+            block = np.empty(begins[-1] + sizes[last - 1], data.dtype)
+            _gather(address_of(block), address_of(data), data.itemsize, starts[first:last], sizes[first:last], rows)
+            with np.errstate(all="ignore"):
+                block = block.astype(dtype, copy=False)
+        bounds = ((begins * dtype.itemsize).tolist(), ((begins + sizes[first:last]) * dtype.itemsize).tolist())
+        parts = map(block.view(np.uint8).data.__getitem__, map(slice, *bounds))
+        yield np.fromiter(map(xxhash.xxh3_64_intdigest, parts), np.uint64, last - first)
+        first = last
+
+
+def _hash_large(matrix: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    digest = xxhash.xxh3_64()
+    for row in matrix:
+        for start in range(0, len(row), _MOST_ELEMENTS):
+            digest.update(row[start : start + _MOST_ELEMENTS].astype(dtype).tobytes())
+    return np.array([digest.intdigest()], np.uint64)
+
+
+@compiled
+def _gather(out: int, data: int, itemsize: int, starts: np.ndarray, sizes: np.ndarray, rows: int) -> None:
+    """End to end. With several `rows`, each sample rests as [E, rows] and comes out as [rows, E]."""
+    for sample in range(len(starts)):
+        source = data + starts[sample] * itemsize
+        if rows == 1:
+            copy_bytes(out, source, sizes[sample] * itemsize)
+        else:
+            length = sizes[sample] // rows
+            for row in range(rows):
+                for at in range(length):
+                    copy_bytes(out + (row * length + at) * itemsize, source + (at * rows + row) * itemsize, itemsize)
+        out += sizes[sample] * itemsize
 
 
 def _hash_json(value: Any) -> str:

@@ -1,200 +1,203 @@
-"""Once every sample is in, each column becomes one kind of thing: a `Leaf`."""
+"""Makes one kind of thing, a `Leaf`, of the forms that a field has in the store. Samples with an odd one are blamed."""
 
-import reprlib
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import islice
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
+from graphfeed_common import roles
+from graphfeed_common.roles import Role
+from graphfeed_common.store import Arrays, Encoded, Form, Ref, SparseTensors, Store
 from graphfeed_protos.dtypes import DTYPES
 
 from .. import memory
-from ..options import Rule
-from ..store import python_numbers
-from ..store.buffer import Buffer
-from ..store.columns import BYTE, Column, Tensors, Values, as_list
-from .schema import is_unicode
+from ..store.context import Context
+from . import casting, categories, rectangles
+from .casting import Piece
+from .lists import WireValues, saved_values
+from .tree import Item, Leaf, SparseFacts, as_list, members, vote
+
+_NONE = 0xC0  # in msgpack
+_ALWAYS_TENSORS = Role.NODE_DATA | Role.EDGES
 
 
-@dataclass
-class Leaf:
-    """Its arrays run over the source's positions, dropped ones included."""
+class LeafMaker:
+    """All fields are checked, by making these, before any `leaf` is made: so no bad sample has a say in one."""
 
-    name: str
-    dtype: str  # "" for values
-    buffer: Buffer
-    starts: np.ndarray  # in elements
-    shapes: np.ndarray  # [positions, dimensions]; for values, their bytes
-    from_python: bool = False
-    categories: list[Any] | None = None
-    sparse: "SparseFacts | None" = None
+    def __init__(self, store: Store, item: Item, context: Context) -> None:
+        self._store, self._item, self._context, self._faults = store, item, context, context.faults
+        self._rule = item.rule.name if item.rule else ""
+        # A list would leave the graph without its nodes or edges.
+        self._or_list = "" if roles.has(item.key, _ALWAYS_TENSORS) else as_list(item.name)
+        if item.fill is not None:
+            self._note_nones()
+        forms = [form for form in item.node.forms if len(members(store, form, self._present()))]
+        self._forms, self._sparse = forms, [form for form in forms if isinstance(form, SparseTensors)]
+        self._tensors = [form for form in forms if isinstance(form, Arrays) and form.holder != "python"]
+        self._values: WireValues | None = None
+        self._others = [form for form in forms if not any(form is each for each in self._tensors)]
+        self._kind: tuple[str, int] | None = None
+        if self._sparse:
+            self._check_sparse()
+        elif self._rule == "list":
+            self._values = WireValues.of(store, item, forms, context)
+        else:
+            if len(self._tensors) > 1:
+                self._kind = self._usual_kind(list(map(self._piece, self._tensors)), "")
+            if self._others and self._rule != "category" and not isinstance(self._others[0], Arrays):
+                self._values = WireValues.of(store, item, self._others, context)
 
-    @property
-    def ndim(self) -> int:
-        return self.shapes.shape[1]
+    def leaf(self) -> Leaf:
+        item, context = self._item, self._context
+        if item.dtype and (self._sparse or self._rule == "list"):
+            what = "sparse" if self._sparse else "a list"
+            raise self._faults.stop(item.name, f"is {what}, so --dtype cannot apply.", "Convert it with --preprocess.")
+        if self._sparse:
+            return self._sparse_leaf(self._sparse[0])
+        if self._rule == "category":
+            pieces, names = categories.coded(saved_values(self._store, item, self._forms, context), item.name, context)
+            return replace(self._tensor_leaf(pieces, item.dtype or "int64"), categories=names, holder="")
+        if self._rule == "list":
+            return self._list_leaf()
+        pieces = list(map(self._piece, self._tensors))
+        kind = self._kind or (self._usual_kind(pieces, "") if pieces else None)
+        dtype = item.dtype or (kind[0] if kind else None)
+        if self._others and (dtype := self._add_python_values(pieces, dtype)) is None:
+            return self._list_leaf()
+        leaf = self._tensor_leaf(pieces, dtype, kind)
+        return leaf if kind or not self._others else replace(leaf, holder="python")
 
-    @property
-    def is_integer(self) -> bool:
-        return self.dtype.startswith(("int", "uint"))
+    def _present(self) -> np.ndarray:
+        return self._faults.kept() & ~self._item.lacking
 
-    @property
-    def data(self) -> np.ndarray:
-        return self.buffer.array(DTYPES[self.dtype] if self.dtype else BYTE)
+    def _note_nones(self) -> None:
+        """For --fill, None is as good as no value."""
+        for form in self._item.node.forms:
+            if type(form) is Encoded:
+                positions, starts = (self._store.values(ref, form.count) for ref in (form.positions, form.start))
+                self._item.lacking[positions[form.data[starts] == _NONE]] = True
 
+    def _piece(self, form: Arrays) -> Piece:
+        positions, starts, *dims = (
+            self._store.values(ref, form.count) for ref in (form.positions, form.start, *form.dims)
+        )
+        shapes = np.column_stack(dims) if dims else np.empty((form.count, 0), np.int64)
+        if form.holder == "python":  # [[]] is a way to write nothing, and says nothing of the widths
+            shapes[~shapes[:, :-1].all(1)] = 0
+        return Piece(form.dtype, form.data, positions, starts, shapes, form.holder, form.decimals)
 
-@dataclass
-class SparseFacts:
-    layout: str
-    dtype: str
-    sparse_dimensions: int
-    shapes: np.ndarray
-    entries: np.ndarray
+    def _filled(self, piece: Piece) -> np.ndarray:
+        return piece.positions[self._present()[piece.positions] & piece.shapes.all(1)]
 
-
-def settle(column: Column, rule: Rule | None, count: int, *, named_as_tensor: bool) -> Leaf:
-    context, tensors, values = column.context, column.tensors, column.values
-    kept = context.faults.kept(count)
-    has_tensors = bool(tensors.kind or tensors.odd_empties)
-    if column.sparse:
-        return _settle_sparse(column, kept)
-    if rule and rule.name == "category":
-        return _settle_category(column, kept)
-    if not tensors.kind and values.positions:
-        insist = bool(rule) or has_tensors
-        kinds = None if rule and rule.name == "list" else _number_kinds(values, kept, insist=insist)
-        if kinds is None and named_as_tensor and not rule:
-            # One ragged x must be blamed, and not turn every graph's x into a list.
-            kinds = _number_kinds(values, kept, insist=True) or None
-        if kinds is None:
-            return _values_leaf(values, count)
-        _convert(values, tensors, python_numbers.dtype_for(kinds), kept)
-        return _tensor_leaf(tensors, count, from_python=True)
-    if tensors.kind:
-        _convert(values, tensors, tensors.kind[0], kept)
-    return _tensor_leaf(tensors, count)
-
-
-def _number_kinds(values: Values, kept: np.ndarray, *, insist: bool) -> set[type] | None:
-    """None, if this is not a field of numbers. With `insist` it is, and `_convert` blames the other values."""
-    kinds: set[type] = set()
-    ranks: set[int] = set()
-    for chunk, _ in values.chunks(kept):
-        for value in chunk:
-            flat = python_numbers.flatten(value)
-            if flat is None and not insist:
-                return None
-            if flat and flat[0]:
-                kinds |= flat[2]
-                ranks.add(len(flat[1]))
-    return kinds if insist or len(ranks) < 2 else None
-
-
-def _convert(values: Values, tensors: Tensors, dtype: str, kept: np.ndarray) -> None:
-    for chunk, positions in values.chunks(kept):
-        arrays, good = [], []
-        for value, position in zip(chunk, positions):
-            flat = python_numbers.flatten(value)
-            array = flat and python_numbers.to_array(flat[0], flat[2], DTYPES[dtype])
-            if flat and array is not None:
-                arrays.append(array.reshape(flat[1]))
-                good.append(position)
-            else:
-                why = (
-                    f"does not fit the field's dtype, {dtype}" if flat else "is not a tensor or a rectangle of numbers"
-                )
-                values.context.faults.sample(
-                    position, values.name, f"{reprlib.repr(value)} {why}.", as_list(values.name)
-                )
-        if arrays:
-            tensors.add(arrays, good)
-
-
-def _spread(positions: Any, packed: Any, count: int, width: int | None = None) -> np.ndarray:
-    shape = () if width is None else (width,)
-    memory.require_unless_small(8 * count * (width or 1))
-    spread = np.zeros((count, *shape), np.int64)
-    spread[np.frombuffer(positions, np.int64)] = np.frombuffer(packed, np.int64).reshape(len(positions), *shape)
-    return spread
-
-
-def _tensor_leaf(tensors: Tensors, count: int, *, from_python: bool = False) -> Leaf:
-    empties = tensors.odd_empties
-    usual = max(empties, key=lambda kind: (len(kind[1]), len(empties[kind])), default=("float32", (0,)))
-    dtype, ndim = tensors.kind or (usual[0], len(usual[1]))
-    shapes = _spread(tensors.positions, tensors.shapes, count, ndim)
-    for (_, shape), positions in empties.items():
-        if not ndim:
-            report = tensors.context.faults.samples
-            report(
-                positions,
-                tensors.name,
-                lambda _: "is empty, but in other samples a number.",
-                as_list(tensors.name),
+    def _usual_kind(self, pieces: list[Piece], dtype: str, ndim: int | None = None) -> tuple[str, int] | None:
+        """Blames the samples with another rank, or unless all are to be cast to `dtype`, with another dtype."""
+        item, dtype = self._item, dtype or self._item.dtype or ""
+        ballots = [((dtype or each.dtype, each.shapes.shape[1]), self._filled(each)) for each in pieces]
+        ballots = sorted((pair for pair in ballots if len(pair[1])), key=lambda pair: pair[1][0])
+        if not ballots:
+            return None
+        usual = (dtype, ndim) if ndim is not None else vote(ballots).most_common(1)[0][0]
+        odd = [(kind, found) for kind, found in ballots if kind != usual]
+        dtypes = {kind[0] for kind, _ in ballots if kind[1] == usual[1]}
+        is_pyg = bool(item.family and any(family.is_pyg for family in item.family.lineage()))
+        may_promote = len(dtypes) > 1 and not self._faults.would_skip(sum(len(found) for _, found in odd))
+        if may_promote and (common := casting.promoted(dtypes, as_torch=is_pyg)):
+            usual, odd = (common, usual[1]), [(kind, found) for kind, found in odd if kind[1] != usual[1]]
+        for kind, found in odd:
+            piece = next(each for each in pieces if found[0] in each.positions)
+            shape = piece.shapes[piece.positions.searchsorted(found[0])].tolist()
+            problem = (
+                f"is {kind[0]} of shape {shape}, but in other samples it is {usual[0]} with {usual[1]} dimensions."
             )
-        elif len(shape) == ndim:
-            shapes[positions] = shape
-    tensors.buffer.seal()
-    starts = _spread(tensors.positions, tensors.starts, count) // DTYPES[dtype].itemsize
-    return Leaf(tensors.name, dtype, tensors.buffer, starts, shapes, from_python)
+            common = casting.promoted(dtypes, as_torch=True) if kind[1] == usual[1] else None
+            remedy = f"Or pass --dtype {item.name}={common}. " * bool(common) + self._or_list
+            alike = sum(len(found) for _, found in odd)
+            self._faults.samples(found, item.name, lambda _, problem=problem: problem, remedy.strip(), alike)  # type: ignore[misc]
+        return usual
 
+    def _add_python_values(self, pieces: list[Piece], dtype: str | None) -> str | None:
+        """Returns the field's dtype, or None if it is no field of numbers."""
+        item, context, form = self._item, self._context, self._others[0]
+        if len(self._others) == 1 and isinstance(form, Arrays):
+            is_whole = len(members(self._store, form, self._present())) == form.count
+            if dtype or is_whole or not form.marks:  # or else the types of a dropped sample could decide
+                pieces.append(self._piece(form))
+                return dtype or ("float32" if form.dtype == "float64" else form.dtype)
+        values = self._values = self._values or WireValues.of(self._store, item, self._others, context)
+        if not dtype:
+            insist = bool(item.rule or pieces)
+            kinds = rectangles.number_types(values.chunks(self._present(), context), insist=insist)
+            if kinds is None and roles.has(item.key, _ALWAYS_TENSORS):
+                # One ragged x must be blamed, and not turn every graph's x into a list.
+                kinds = rectangles.number_types(values.chunks(self._present(), context), insist=True) or None
+            if kinds is None:
+                return None
+            dtype = rectangles.batch_dtype(kinds)
+        chunks = values.chunks(self._present(), context)
+        remedy = "" if item.dtype else self._or_list
+        pieces += rectangles.pieces_of(chunks, dtype, item.name, context, remedy, unquotes=bool(item.dtype))
+        return dtype
 
-def _values_leaf(values: Values, count: int) -> Leaf:
-    values.buffer.seal()
-    starts, lengths = (
-        _spread(values.positions, values.starts, count),
-        _spread(values.positions, values.lengths, count, 1),
-    )
-    return Leaf(values.name, "", values.buffer, starts, lengths)
-
-
-def _settle_sparse(column: Column, kept: np.ndarray) -> Leaf:
-    sparse, count = column.sparse, len(kept)
-    assert sparse
-    leaf = _values_leaf(sparse.values, count)
-    dense = np.flatnonzero(kept & (leaf.shapes[:, 0] == 0))
-    column.context.faults.samples(dense, column.name, lambda _: "is not sparse, but in other samples it is.")
-    layout, dtype, ndim, sparse_dimensions = sparse.kind
-    positions = sparse.values.positions
-    shapes, entries = (
-        _spread(positions, sparse.shapes, count, ndim),
-        _spread(positions, sparse.entries, count),
-    )
-    leaf.sparse = SparseFacts(layout, dtype, sparse_dimensions, shapes, entries)
-    return leaf
-
-
-def _settle_category(column: Column, kept: np.ndarray) -> Leaf:
-    """The codes count names as they first appear. `agreement.py` sorts them, over all the datasets."""
-    codes: dict[Any, int] = {}
-    result = Tensors(column.name, column.context)
-    for chunk, positions in _labels(column, kept):
-        arrays, good = [], []
-        for value, position in zip(chunk, positions):
-            names = value if type(value) in (list, tuple) else [value]
-            kinds = {int if kind is bool else kind for kind in map(type, [*names, *islice(codes, 1)])}
-            is_text = kinds <= {str} and all(map(is_unicode, names))
-            if is_text or (kinds <= {int} and all(abs(name) < 2**63 for name in names)):
-                found = np.array([codes.setdefault(name, len(codes)) for name in names], np.int64)
-                arrays.append(found if names is value else found.reshape(()))
-                good.append(position)
+    def _tensor_leaf(self, pieces: list[Piece], dtype: str | None, kind: tuple[str, int] | None = None) -> Leaf:
+        item, context = self._item, self._context
+        # An empty array may have any dtype and rank. If all are empty, the one with most dimensions says most.
+        fullest = max(
+            pieces, key=lambda each: (len(self._filled(each)), each.shapes.shape[1], len(each.positions)), default=None
+        )
+        dtype = dtype or (fullest.dtype if fullest else "float32")
+        if len(pieces) > 1:
+            kind = self._usual_kind(pieces, dtype, kind and kind[1])
+        ndim = kind[1] if kind else fullest.shapes.shape[1] if fullest else 0
+        fitting = []
+        for piece in pieces:
+            if piece.shapes.shape[1] != ndim:
+                empty = piece.positions[self._present()[piece.positions]] if not ndim else []
+                self._faults.samples(
+                    empty, item.name, lambda _: "is empty, but in other samples a number.", self._or_list
+                )
+            elif len(pieces) > 1 and not len(self._filled(piece)):
+                fitting.append(replace(piece, dtype=dtype, data=np.empty(0, DTYPES[dtype])))
             else:
-                problem = f"{reprlib.repr(value)} is no category: they are all valid strings, or all int64."
-                column.context.faults.sample(position, column.name, problem)
-        if arrays:
-            result.add(arrays, good)
-    leaf = _tensor_leaf(result, len(kept))
-    leaf.dtype, leaf.categories = "int64", [int(name) if type(name) is bool else name for name in codes]
-    return leaf
+                fitting.append(casting.cast(piece, dtype, item.name, context, is_wanted=bool(item.dtype)))
+        data = casting.joined(fitting, context) if fitting else np.empty(0, DTYPES[dtype])
+        starts = self._spread([(piece.positions, piece.starts) for piece in fitting], ())
+        shapes = self._spread([(piece.positions, piece.shapes) for piece in fitting], (ndim,))
+        return Leaf(dtype, data, starts, shapes, fullest.holder if fullest else "python")
 
+    def _list_leaf(self) -> Leaf:
+        values = self._values
+        assert values
+        starts = self._spread([(values.positions, values.starts)], ())
+        return Leaf("", values.data, starts, self._spread([(values.positions, values.lengths[:, None])], (1,)))
 
-def _labels(column: Column, kept: np.ndarray) -> Iterator[tuple[list[Any], list[int]]]:
-    yield from column.values.chunks(kept)
-    tensors = column.tensors
-    leaf = _tensor_leaf(tensors, len(kept))
-    data = leaf.data
-    everywhere = [tensors.positions, *tensors.odd_empties.values()]
-    for position in (position for positions in everywhere for position in positions if kept[position]):
-        shape = leaf.shapes[position]
-        yield [data[leaf.starts[position] :][: shape.prod()].reshape(shape).tolist()], [position]
+    def _check_sparse(self) -> None:
+        def kind_of(form: Form) -> str:
+            if not isinstance(form, SparseTensors):
+                return "not sparse"
+            return f"a sparse tensor of kind {(form.layout, form.dtype, len(form.dims), form.sparse_dimensions)}"
+
+        found = [members(self._store, form, self._present()) for form in self._forms]
+        usual = min(self._sparse, key=lambda form: self._store.values(form.positions, form.count)[0])
+        self._sparse, alike = [usual], sum(len(each) for form, each in zip(self._forms, found) if form is not usual)
+        for form, positions in zip(self._forms, found):
+            if form is not usual:
+                problem = f"is {kind_of(form)}, but in other samples it is {kind_of(usual)}."
+                self._faults.samples(positions, self._item.name, lambda _, problem=problem: problem, "", alike)  # type: ignore[misc]
+
+    def _sparse_leaf(self, form: SparseTensors) -> Leaf:
+        def spread(*refs: Ref) -> np.ndarray:
+            numbers = np.column_stack([self._store.values(ref, form.count) for ref in refs])
+            return self._spread([(self._store.values(form.positions, form.count), numbers)], (len(refs),))
+
+        facts = SparseFacts(
+            form.layout, form.dtype, form.sparse_dimensions, spread(*form.dims), spread(form.entries)[:, 0]
+        )
+        return Leaf("", form.data, spread(form.start)[:, 0], spread(form.length), sparse=facts)
+
+    def _spread(self, parts: list[tuple[np.ndarray, np.ndarray]], shape: tuple[int, ...]) -> np.ndarray:
+        """Over all the source's positions, with zeros for the samples that do not count."""
+        memory.require_unless_small(8 * self._store.count * max(shape, default=1))
+        spread = np.zeros((self._store.count, *shape), np.int64)
+        for positions, numbers in parts:
+            spread[positions] = numbers
+        spread[~self._present()] = 0
+        return spread

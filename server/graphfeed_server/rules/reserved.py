@@ -2,13 +2,15 @@
 
 from graphfeed_protos.errors import LoadError
 
-from . import names
 from .schema import Dataset, Field, Group, child_name
 
+_GRAPH_KEYS = ("batch", "ptr")
+_SAMPLE_KEYS = ("sample_index", "sample_mask", "batch_size")
 
-def marked_groups(store: Dataset) -> list[Group]:
+
+def marked_groups(dataset: Dataset) -> list[Group]:
     """Those that gain sample_index, sample_mask and batch_size."""
-    root = store.root
+    root = dataset.root
     if isinstance(root, Field) or root.is_mapping:
         return [] if isinstance(root, Field) else [root]
     return [
@@ -20,16 +22,16 @@ def lengths_key(field: Field) -> str:
     return f"{field.name}_lengths"
 
 
-def check_clashes(store: Dataset, source: str) -> None:
-    for group in store.groups:
-        gained = list(names.SAMPLE_KEYS) if any(group is marked for marked in marked_groups(store)) else []
+def check_clashes(dataset: Dataset, source: str) -> None:
+    for group in dataset.groups:
+        gained = list(_SAMPLE_KEYS) if any(group is marked for marked in marked_groups(dataset)) else []
         if group.nodes:
             gained += [
-                *names.GRAPH_KEYS,
-                *(f"{name}_{key}" for name in group.node_sets for key in names.GRAPH_KEYS),
+                *_GRAPH_KEYS,
+                *(f"{name}_{key}" for name in group.node_sets for key in _GRAPH_KEYS),
             ]
-        if group is store.root:
-            gained += [lengths_key(field) for field in store.fields if field.join == "pad"]
+        if group is dataset.root:
+            gained += [lengths_key(field) for field in dataset.fields if field.join == "pad"]
         for key in filter(group.children.__contains__, gained):
             name = child_name(group.name, key)
             raise LoadError(

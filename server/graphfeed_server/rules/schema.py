@@ -1,20 +1,18 @@
-"""A loaded dataset: one flat array for each field, and one table of starts and lengths."""
+"""A dataset, ready to be batched: a rule and a flat array for each field, and one table of starts and lengths."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-# The two columns that no table stores: 1, and the sample's row. Stored columns are numbered after them.
-ONE, ROW, FIRST_STORED = 0, 1, 2
+from graphfeed_common.store import FIRST_STORED as FIRST_STORED
+from graphfeed_common.store import ONE as ONE
+from graphfeed_common.store import ROW as ROW
+from graphfeed_common.store import Ref as Ref
+from graphfeed_common.store import Store
 
-
-class Ref(NamedTuple):
-    """A number for each sample: a column of the table, times a scale."""
-
-    column: int
-    scale: int = 1
+from ..options import child_name as child_name
 
 
 @dataclass
@@ -34,10 +32,13 @@ class Field:
     numbers: str = "nodes"  # what an index numbers: "nodes", "edges", or "other" things that the batch does not count
     rows_tie: bool = False  # in every sample it has as many rows as nodes and as edges, and nothing says which
     is_position: bool = False  # the nodes' coordinates
-    fill: int | float = 0
+    padding: int | float = 0
     categories: list[Any] | None = None
     sparse: tuple[str, str] | None = None  # the layout, and the rule by which the client joins this list
-    chosen: bool = False  # the rule is the user's, not our default
+    has_given_rule: bool = False  # by the user, or a PyG subclass
+    has_given_dtype: bool = False
+    reason: str = ""  # for its rule
+    hashed_dtype: str = ""  # of an index, in its fingerprint
     from_python: bool = False  # the dtype is our choice for Python numbers
     fingerprint: str = ""
 
@@ -47,7 +48,7 @@ class Field:
 
     @property
     def full_rule(self) -> str:
-        return f"pad:{self.fill}" if self.rule == "pad" else self.rule
+        return f"pad:{self.padding}" if self.rule == "pad" else self.rule
 
 
 @dataclass
@@ -80,6 +81,7 @@ class Dataset:
     drops: list[str] = field(default_factory=list)  # why samples were left out
     mapped: bool = False
     fingerprint: str = ""
+    store: Store | None = None  # the samples as they were saved; a version 1 pack has none
 
     def __len__(self) -> int:
         return len(self.table)
@@ -118,7 +120,8 @@ class Dataset:
 
     @property
     def nbytes(self) -> int:
-        return self.table.nbytes + sum(each.data.nbytes for each in self.fields)
+        arrays = [self.table, *(each.data for each in self.fields), *(self.store.arrays() if self.store else ())]
+        return sum({id(array): array.nbytes for array in arrays}.values())
 
 
 def walk(node: Group | Field) -> Iterator[Group | Field]:
@@ -128,14 +131,6 @@ def walk(node: Group | Field) -> Iterator[Group | Field]:
             yield from walk(child)
 
 
-def key_text(key: Any) -> str:
-    return "__".join(map(str, key)) if isinstance(key, tuple) else str(key)
-
-
 def is_unicode(text: str) -> bool:
     """JSON can spell half a surrogate pair, which no protobuf string can carry."""
     return text.isascii() or not any("\ud800" <= letter <= "\udfff" for letter in text)
-
-
-def child_name(parent: str, key: Any) -> str:
-    return f"{parent}.{key_text(key)}" if parent else key_text(key)

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from ..store.columns import as_list
+from graphfeed_common import roles
+from graphfeed_common.roles import Role
+
 from ..store.faults import Faults
-from . import names
-from .leaves import Leaf
+from .tree import Item
 
 Shape = tuple[int | None, ...]
 
@@ -22,7 +23,7 @@ def voters(shapes: np.ndarray, kept: np.ndarray) -> np.ndarray:
 
 def require_widths(name: str, shapes: np.ndarray, axis: int | None, faults: Faults, remedy: str) -> None:
     """Makes `shapes` agree in all dimensions but `axis`. An empty sample gets the usual widths, and no length."""
-    kept = faults.kept(len(shapes))
+    kept = faults.kept()
     fixed = [dim for dim in range(shapes.shape[1]) if dim != axis]
     voting = voters(shapes, kept)
     usual = np.array([_most_common(shapes[voting, dim]) for dim in fixed], np.int64)
@@ -50,25 +51,37 @@ def require_widths(name: str, shapes: np.ndarray, axis: int | None, faults: Faul
     shapes[np.ix_(harmless, fixed)] = usual
 
 
-def ambiguous_index(name: str, faults: Faults, hint: str = "") -> Exception:
+def plain_rule(item: Item, kept: np.ndarray) -> str:
+    """The rule that leaves a graph's tensor as it is."""
+    shape = common_shape(item.leaf.shapes[voters(item.leaf.shapes, kept)])
+    return "stack" if item.leaf.is_scalar or not shape else "pad" if None in shape[1:] else "concat"
+
+
+def ambiguous_index(item: Item, faults: Faults, hint: str = "", *, in_graph: bool = True) -> Exception:
+    name = item.name
+    edges = f"If it numbers edges, pass --rule {name}=index:edges. " * (in_graph and item.leaf.ndim == 1)
     return faults.stop(
         name,
         f"it may or may not hold node numbers{hint}, and a wrong guess would give wrong batches.",
-        f"If it does, pass --rule {name}=index (or index:NODES), which adds the nodes of the graphs before it. "
-        f"If not, pass --rule {name}=concat, or pad outside a graph.",
+        f"If it does, pass --rule {name}=index (or index:NODES), which adds the nodes of the graphs before it. {edges}"
+        f"If not, pass --rule {name}={plain_rule(item, faults.kept()) if in_graph else 'pad'}.",
     )
 
 
-def edge_axis(leaf: Leaf, key: object, faults: Faults, *, chosen: bool, pyg: bool) -> int:
+def ends_of(item: Item) -> int:
+    return 3 if roles.has(item.key, Role.TRIANGLES) else 2
+
+
+def edge_axis(item: Item, faults: Faults) -> int:
     """1 for [2, E], and 0 for [E, 2]."""
-    arity = 3 if key == "face" else 2
-    shapes = leaf.shapes[voters(leaf.shapes, faults.kept(len(leaf.shapes)))]
+    arity, chosen, pyg = ends_of(item), bool(item.rule), bool(item.family and item.family.is_pyg)
+    shapes = item.leaf.shapes[voters(item.leaf.shapes, faults.kept())]
     rows, columns = common_shape(shapes)
     if (rows is None) != (columns is None):
         usual_rows, usual_columns = ((sizes == arity).mean() for sizes in shapes.T)
         if max(usual_rows, usual_columns) <= 0.5 or usual_rows == usual_columns:
             if rows is None and columns != arity and not chosen:
-                raise ambiguous_index(leaf.name, faults, f" (its shape is [any, {columns}])")
+                raise ambiguous_index(item, faults, f" (its shape is [any, {columns}])")
             return 0 if rows is None else 1
     as_rows, as_columns = (int((sizes == arity).sum()) for sizes in shapes.T)
     if as_rows != as_columns:
@@ -78,22 +91,22 @@ def edge_axis(leaf: Leaf, key: object, faults: Faults, *, chosen: bool, pyg: boo
     if pyg or chosen:
         return 1
     raise faults.stop(
-        leaf.name,
+        item.name,
         f"no sample shows whether its layout is [{arity}, E] or [E, {arity}]: the first is {shapes[0].tolist()}.",
-        f"If it is [{arity}, E], pass --rule {leaf.name}=index. Otherwise transpose it with --preprocess.",
+        f"If it is [{arity}, E], pass --rule {item.name}=index. Otherwise transpose it with --preprocess.",
     )
 
 
-def require_alignment(leaf: Leaf, key: object, counts: list[tuple[str, np.ndarray]], faults: Faults) -> None:
+def require_alignment(item: Item, counts: list[tuple[str, np.ndarray]], faults: Faults) -> None:
     """A field with a row for each node or edge must have that in every sample, or later rows would shift."""
-    kept, lengths = faults.kept(len(leaf.shapes)), leaf.shapes[:, 0]
+    kept, lengths = faults.kept(), item.leaf.shapes[:, 0]
     if not counts:
         return
     matches = [kept & (lengths == each) for _, each in counts]
     best = max(range(len(counts)), key=lambda at: matches[at].sum())
     # Where node_attr varies and the node count does not, that count came from a `z` about the whole graph.
-    is_telling = str(key).startswith("node_") and np.ptp(lengths[kept]) and not np.ptp(counts[0][1][kept])
-    is_per_node = key in names.ALWAYS_PER_NODE or is_telling
+    is_telling = roles.has(item.key, Role.OF_NODES) and np.ptp(lengths[kept]) and not np.ptp(counts[0][1][kept])
+    is_per_node = roles.has(item.key, Role.ALWAYS_PER_NODE) or is_telling
     if is_per_node and counts[best][0] != "nodes":
         best = 0
     what, expected = counts[best]
@@ -102,9 +115,9 @@ def require_alignment(leaf: Leaf, key: object, counts: list[tuple[str, np.ndarra
     if evident or (is_per_node and what == "nodes"):
         faults.samples(
             np.flatnonzero(kept & ~matches[best]),
-            leaf.name,
+            item.name,
             lambda at: f"has {lengths[at]} rows, but the graph has {expected[at]} {what}.",
-            f"If it is not meant to match the {what}, pass --rule {leaf.name}=concat. {as_list(leaf.name)}",
+            f"If it is not meant to match the {what}, pass --rule {item.name}=concat.",
         )
 
 

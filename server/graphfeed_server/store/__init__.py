@@ -1,1 +1,1 @@
-"""Samples in, flat arrays out. `load.py` runs the steps, and `schema.py` describes the result."""
+"""Samples in, flat arrays and packs out, with nothing changed. `graphfeed_common.store` describes the result."""

@@ -50,22 +50,22 @@ class Buffer:
             self._grow(pages.whole_pages(max(self.size, len(self._memory) * 5 // 4)))
         return start
 
-    def append(self, runs: Sequence[bytes | memoryview], share_from: int) -> list[int]:
-        """Returns each run's start. A run of `share_from` bytes or more is stored only once.
+    def append(self, items: Sequence[bytes | memoryview], share_from: int) -> list[int]:
+        """Returns each item's start. An item of `share_from` bytes or more is stored only once.
 
         Sharing goes by content, never by identity: a source may refill one tensor for every sample.
         """
-        lengths = list(map(len, runs))
+        lengths = list(map(len, items))
         if max(lengths) < share_from:
-            return list(accumulate(lengths[:-1], initial=self._write(b"".join(runs))))
+            return list(accumulate(lengths[:-1], initial=self._write(b"".join(items))))
         starts = []
-        for run in runs:
-            if len(run) < share_from:
-                starts.append(self._write(run))
+        for item in items:
+            if len(item) < share_from:
+                starts.append(self._write(item))
                 continue
-            digest = xxhash.xxh3_128_intdigest(run)
+            digest = xxhash.xxh3_128_intdigest(item)
             if digest not in self._known:
-                self._known[digest] = self._write(run)
+                self._known[digest] = self._write(item)
             starts.append(self._known[digest])
         return starts
 
@@ -79,9 +79,9 @@ class Buffer:
     def release(self, start: int, end: int) -> int:
         return pages.release(self._memory, start, end)
 
-    def _write(self, run: bytes | memoryview) -> int:
-        start = self.extend(len(run))
-        self._memory[start : self.size] = run
+    def _write(self, item: bytes | memoryview) -> int:
+        start = self.extend(len(item))
+        self._memory[start : self.size] = item
         return start
 
     def _grow(self, capacity: int) -> None:

@@ -2,13 +2,14 @@
 
 from array import array
 from bisect import bisect_right
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from graphfeed_protos.errors import LoadError
 
-SKIP = "Fix the sample, or pass --skip-bad to leave out samples like it."
+_FEW, _FEW_SHARE = 2, 0.05  # more bad samples than both of these are a kind of sample, and no accident
 
 
 class PlacedError(LoadError):
@@ -18,12 +19,13 @@ class PlacedError(LoadError):
 class Faults:
     def __init__(self, source: str, skip_bad: bool) -> None:
         self.source = source
-        self._skip_bad = skip_bad
+        self.skips_bad = skip_bad
+        self.count = 0  # positions in the source so far
         self._files: list[str] = []
         self._file_starts: list[int] = []
         self._none = array("q")
         self._bad = array("q")
-        self._first_problem = ""
+        self._first_problem = self._first_remedy = ""
 
     def begin_file(self, name: str, position: int) -> None:
         self._files.append(name)
@@ -36,27 +38,46 @@ class Faults:
         self.samples([position], field, lambda _: problem, other_remedy)
 
     def samples(
-        self, positions: Iterable[int], field: str, problem: Callable[[int], str], other_remedy: str = ""
+        self, positions: Any, field: str, problem: Callable[[int], str], other_remedy: str = "", alike: int = 0
     ) -> None:
-        for position in positions:
-            if not self._first_problem:
-                self._first_problem = f"{self.place(int(position), field)}: {problem(int(position))}"
-            if not self._skip_bad:
-                raise PlacedError(f"{self._first_problem}\n{SKIP} {other_remedy}".rstrip())
-            self._bad.append(position)
+        """`alike` is how many are bad in this field, if that is more than these."""
+        if not len(positions):
+            return
+        if not self._first_problem:
+            self._first_problem = f"{self.place(int(positions[0]), field)}: {problem(int(positions[0]))}"
+            self._first_remedy = other_remedy
+        if not self.skips_bad:
+            alike = max(alike, len(positions))
+            if 2 * alike > self.count or alike > max(_FEW, _FEW_SHARE * self.count):
+                fix = f"{alike:,} of {self.count:,} samples are like this. Fix them." if alike > 1 else "Fix it."
+            else:
+                fix = "Fix the sample, or pass --skip-bad to leave out samples like it."
+            raise PlacedError(f"{self._first_problem}\n{fix} {other_remedy}".rstrip())
+        self._bad.frombytes(np.asarray(positions, np.int64).tobytes())
+
+    def would_skip(self, count: int) -> bool:
+        """--skip-bad has always left out up to half, also where such samples could be kept."""
+        return self.skips_bad and 2 * count <= self.count - len(self._none)
+
+    def left_out(self) -> tuple[np.ndarray, np.ndarray]:
+        """The positions of the samples that are None, and of the bad ones."""
+        return np.array(self._none, np.int64), np.unique(np.array(self._bad, np.int64))
 
     def stop(self, field: str, problem: str, remedy: str) -> PlacedError:
         """An error about a field as a whole, which no skipping can mend."""
-        return PlacedError(f"{self.source}{f', field {field}' if field else ''}: {problem}\n{remedy}")
+        return PlacedError(f"{self.source}{f', field {field}' if field else ''}: {problem}\n{remedy}".rstrip())
 
     def place(self, position: int, field: str) -> str:
-        file = bisect_right(self._file_starts, position) - 1
-        within = position - self._file_starts[file]
-        sample = f"sample {within}" + (f" (sample_index {position})" if within != position else "")
-        return f"{self._files[file]}, {sample}" + (f", field {field}" if field else "")
+        return f"{self._files[bisect_right(self._file_starts, position) - 1]}, {self.place_in_file(position, field)}"
 
-    def kept(self, count: int) -> np.ndarray:
+    def place_in_file(self, position: int, field: str) -> str:
+        within = position - self._file_starts[bisect_right(self._file_starts, position) - 1]
+        sample = f"sample {within}" + (f" (sample_index {position})" if within != position else "")
+        return sample + (f", field {field}" if field else "")
+
+    def kept(self) -> np.ndarray:
         """A mask over the source's positions. Raises if nothing is left, or most samples are bad."""
+        count = self.count
         mask = np.ones(count, bool)
         mask[self._none] = mask[self._bad] = False
         if not mask.any():
@@ -72,7 +93,8 @@ class Faults:
                 "",
                 f"{bad:,} of {bad + left:,} samples are bad, so the others may be the odd ones. "
                 f"The first: {self._first_problem}",
-                "--skip-bad leaves out at most half. Fix the samples, or drop the unwanted ones with --preprocess.",
+                "--skip-bad leaves out at most half. Fix the samples, or drop the unwanted ones with --preprocess. "
+                + self._first_remedy,
             )
         return mask
 

@@ -11,7 +11,7 @@ import json
 import os
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +23,10 @@ from graphfeed_protos.errors import LoadError
 
 from .. import memory, pages
 from ..progress import Progress
-from ..rules.schema import Dataset, Ref
-from .manifest import tree_from_json, tree_to_json
+from .manifest import Json, Save
 from .mapped_files import map_file
 
-FORMAT, VERSION = "graphfeed-pack", 1
+FORMAT, VERSION = "graphfeed-pack", 2
 MANIFEST = "manifest.json"
 _OWN_FILE = re.compile(r"[0-9a-f]{12}-(\d+\.npy|manifest\.tmp)|\.spill-.*")
 _BLOCK = 16 << 20
@@ -66,27 +65,22 @@ def claim_folder(folder: Path) -> Iterator[None]:
                 folder.rmdir()  # only if a failure left it empty
 
 
-def write_pack(store: Dataset, folder: Path, options: list[str], progress: Progress) -> None:
+def write_arrays(folder: Path, describe: Callable[[Save], Json], progress: Progress) -> None:
+    """`describe` saves the arrays that it needs, and returns the rest of the manifest's content."""
     progress.enter("writing")
     generation = secrets.token_hex(6)
     arrays: list[dict[str, Any]] = []
+    numbers: dict[int, int] = {}
 
     def save(array: np.ndarray) -> int:
-        arrays.append(_write_array(folder / f"{generation}-{len(arrays)}.npy", array, progress))
-        return len(arrays) - 1
+        if id(array) not in numbers:
+            numbers[id(array)] = len(arrays)
+            arrays.append(_write_array(folder / f"{generation}-{len(arrays)}.npy", array, progress))
+        return numbers[id(array)]
 
     committed = False
     try:
-        content = {
-            "table": save(store.table),
-            "root": tree_to_json(store.root, save),
-            "arrays": arrays,
-            "positions": store.positions,
-            "source_samples": store.source_samples,
-            "warnings": store.warnings,
-            "drops": store.drops,
-            "options": options,
-        }
+        content = describe(save) | {"arrays": arrays}
         manifest = {"format": FORMAT, "version": VERSION, "checksum": _checksum(content), "content": content}
         draft = folder / f"{generation}-manifest.tmp"
         draft.write_text(json.dumps(manifest))
@@ -103,39 +97,19 @@ def write_pack(store: Dataset, folder: Path, options: list[str], progress: Progr
                     path.unlink()
 
 
-def read_pack(
-    name: str, folder: Path, progress: Progress, *, mapped: bool, limit: int | None
-) -> tuple[Dataset, list[str]]:
-    """The store, and the load options that it was packed with. With no `limit` every byte is checked, even mapped."""
-    content = _read_manifest(folder / MANIFEST)
+def read_arrays(folder: Path, progress: Progress, *, mapped: bool, checked: bool) -> tuple[int, Json, list[np.ndarray]]:
+    """The pack's version, its manifest's content, and its arrays.
+
+    The first array is the table. It is always read and checked: the kernel trusts it with raw pointers.
+    """
+    version, content = _read_manifest(folder / MANIFEST)
     if not mapped:
         memory.require(sum(entry["bytes"] for entry in content["arrays"]))
-    arrays = [  # the table is never mapped: the kernel trusts it with raw pointers, and a file can change
-        _read_array(folder / Path(entry["file"]).name, entry, progress, mapped and not is_table, not limit or is_table)
+    arrays = [
+        _read_array(folder / Path(entry["file"]).name, entry, progress, mapped and at > 0, checked or not at)
         for at, entry in enumerate(content["arrays"])
-        for is_table in [at == content["table"]]
     ]
-    root, table = tree_from_json(content["root"], arrays), arrays[content["table"]]
-    positions, source_samples = Ref(*content["positions"]), content["source_samples"]
-    store = Dataset(name, root, table, positions, source_samples, content["warnings"], content["drops"], mapped)
-    for field in store.fields:  # the kernel trusts these numbers with raw pointers
-        starts, sizes = store.values(field.start), store.sizes(field)
-        if (((starts < 0) | (starts + sizes > len(field.data))) & (sizes != 0)).any():
-            raise _damaged(f"field {field.name} points past its data")
-    if limit and limit < source_samples:
-        _keep_first(store, limit)
-    return store, content["options"]
-
-
-def _keep_first(store: Dataset, limit: int) -> None:
-    """As if the source had ended after `limit` samples, or after the first that was kept."""
-    positions = store.values(store.positions)
-    store.source_samples = max(limit, int(positions[0]) + 1)
-    store.table, store.drops = store.table[: np.searchsorted(positions, store.source_samples)], []
-    for field in store.fields:
-        sizes = store.sizes(field)
-        field.data = field.data[: (store.values(field.start) + sizes)[sizes > 0].max(initial=0)]
-        field.fingerprint = ""
+    return version, content, arrays
 
 
 def _write_array(path: Path, array: np.ndarray, progress: Progress) -> dict[str, Any]:
@@ -162,7 +136,7 @@ def _write_array(path: Path, array: np.ndarray, progress: Progress) -> dict[str,
 def _read_array(path: Path, entry: dict[str, Any], progress: Progress, mapped: bool, checked: bool) -> np.ndarray:
     size, digest = entry["bytes"], xxhash.xxh3_128()
     if not path.is_file() or path.stat().st_size != size:
-        raise _damaged(f"{path.name} is missing, or does not have its {size:,} bytes")
+        raise damaged_pack(f"{path.name} is missing, or does not have its {size:,} bytes")
     with io.FileIO(path) as file:
         on_disk = map_file(path, file.fileno(), entry["checksum"]) if mapped else None
         held = np.frombuffer(pages.reserve(min(size, _BLOCK) if mapped else size), np.uint8)
@@ -176,26 +150,26 @@ def _read_array(path: Path, entry: dict[str, Any], progress: Progress, mapped: b
             done += count
             progress.read(count)
         if checked and digest.hexdigest() != entry["checksum"]:
-            raise _damaged(f"{path.name} does not match its checksum")
+            raise damaged_pack(f"{path.name} does not match its checksum")
     held = held if on_disk is None else on_disk
     return held[entry["offset"] : size].view(DTYPES[entry["dtype"]]).reshape(entry["shape"])
 
 
-def _read_manifest(path: Path) -> dict[str, Any]:
+def _read_manifest(path: Path) -> tuple[int, Json]:
     try:
         manifest = json.loads(path.read_bytes()) if path.stat().st_size < _LARGEST_MANIFEST else None
     except (ValueError, RecursionError):
         manifest = None
     if not isinstance(manifest, dict) or manifest.get("format") != FORMAT or type(manifest.get("version")) is not int:
-        raise _damaged(f"{MANIFEST} is not a pack's manifest")
-    if manifest["version"] != VERSION:
+        raise damaged_pack(f"{MANIFEST} is not a pack's manifest")
+    if not 1 <= manifest["version"] <= VERSION:
         raise LoadError(
-            f"the pack has format version {manifest['version']}, and this graphfeed reads version {VERSION}.\n"
+            f"the pack has format version {manifest['version']}, and this graphfeed reads up to version {VERSION}.\n"
             "Upgrade graphfeed, or pack the source again."
         )
     if "content" not in manifest or _checksum(manifest["content"]) != manifest.get("checksum"):
-        raise _damaged(f"{MANIFEST} does not match its checksum")
-    return manifest["content"]
+        raise damaged_pack(f"{MANIFEST} does not match its checksum")
+    return manifest["version"], manifest["content"]
 
 
 def _checksum(content: Any) -> str:
@@ -210,5 +184,5 @@ def _sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def _damaged(problem: str) -> LoadError:
+def damaged_pack(problem: str) -> LoadError:
     return LoadError(f"the pack is damaged: {problem}.\nCopy it again, or run `data-server pack` again.")

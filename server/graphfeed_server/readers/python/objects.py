@@ -1,4 +1,4 @@
-"""Live Python objects as samples, and samples as the objects that a user's function expects.
+"""Python objects as samples, and samples as the objects that a user's function expects.
 
 torch and PyG are looked up in sys.modules: an object can be theirs only if someone has imported them.
 """
@@ -11,6 +11,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+
+from graphfeed_common.sample_types import SUBCLASS_ANSWERS
 
 from ...limits import MAX_NESTING
 from ..samples import (
@@ -25,7 +27,7 @@ from ..samples import (
     TensorArray,
     as_array,
 )
-from .subclasses import counts_own_nodes, own_rules
+from .subclasses import answers_of, counts_own_nodes, is_pyg_graph
 
 _PLAIN = frozenset([int, float, bool, str, bytes, type(None)])
 _CHUNK_BYTES = 2 << 20
@@ -33,7 +35,7 @@ _LARGE_BYTES = 128 << 10
 
 
 class Snapshots:
-    """Gathers live samples into chunks for a sink.
+    """Gathers a source's samples into chunks for a sink.
 
     A source may overwrite a tensor as soon as it has yielded it. So a small one is copied, and a large one
     sends the chunk on at once.
@@ -44,9 +46,9 @@ class Snapshots:
         self._chunk: list[Any] = []
         self._bytes = 0
 
-    def add(self, live: Any) -> None:
+    def add(self, sample: Any) -> None:
         try:
-            self._chunk.append(self.convert(live))
+            self._chunk.append(self.convert(sample))
         except (TypeError, ValueError, RuntimeError) as error:
             self._chunk.append(BadSample(f"{error}.\nConvert it in the source, or with --preprocess."))
         if self._bytes >= _CHUNK_BYTES or len(self._chunk) >= CHUNK_SAMPLES:
@@ -67,7 +69,7 @@ class Snapshots:
             return self._hold(value)
         if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
             return self._convert_tensor(value)
-        if (pyg := sys.modules.get("torch_geometric.data")) and isinstance(value, pyg.Data | pyg.HeteroData):
+        if is_pyg_graph(value):
             return self._convert_pyg(value, depth)
         if isinstance(value, list | tuple):
             self._bytes += 8 * len(value)
@@ -114,7 +116,8 @@ class Snapshots:
     def _convert_pyg(self, data: Any, depth: int) -> Graph:
         def convert_store(store: Any, kind: type[Graph]) -> Graph:
             graph = kind({key: self.convert(value, depth + 1) for key, value in store.items() if value is not None})
-            graph.own_rules = own_rules(data, store)
+            if (answers := answers_of(data, store)) is not None:
+                graph[SUBCLASS_ANSWERS] = answers
             return graph
 
         if not hasattr(data, "_global_store"):
@@ -125,13 +128,13 @@ class Snapshots:
             graph = convert_store(data._global_store, HeteroGraph)
             stores = [*data.node_items(), *data.edge_items()]
             graph.update({key: convert_store(store, Graph) for key, store in stores if len(store)})
-        if graph.own_rules is not None:
+        if SUBCLASS_ANSWERS in graph:
             graph.original = data
         return graph
 
 
 def private_copy(value: Any, depth: int = 0) -> Any:
-    """A live sample that is free to change. `deepcopy` would copy the whole storage behind each view."""
+    """A source's sample that is free to change. `deepcopy` would copy the whole storage behind each view."""
     if type(value) in _PLAIN or type(value) is BadSample or depth > MAX_NESTING:
         return value
     if isinstance(value, np.ndarray):
@@ -144,7 +147,7 @@ def private_copy(value: Any, depth: int = 0) -> Any:
         if isinstance(value, tuple) and hasattr(value, "_fields"):
             return tuple.__new__(type(value), items)
         return type(value)(items) if type(value) in (list, tuple) else value
-    if (pyg := sys.modules.get("torch_geometric.data")) and isinstance(value, pyg.Data | pyg.HeteroData):
+    if is_pyg_graph(value):
         value = copy.copy(value)
         mappings = value.stores
     elif isinstance(value, dict | UserDict):

@@ -1,44 +1,65 @@
-"""Turns a PyG subclass's own `__inc__` and `__cat_dim__` into rules, so that they are never ignored."""
+"""Asks a PyG subclass's own `__inc__` and `__cat_dim__` about each attribute, so that they are never ignored."""
 
 import sys
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 _OVERRIDES = ("__inc__", "__cat_dim__", "num_nodes")
+_STRANGE = np.empty(0, np.int64)
+
+
+def is_pyg_graph(value: Any) -> bool:
+    pyg = sys.modules.get("torch_geometric.data")
+    return bool(pyg and isinstance(value, pyg.Data | pyg.HeteroData | pyg.TemporalData))
 
 
 def counts_own_nodes(data: Any) -> bool:
-    base = sys.modules["torch_geometric.data"].Data
-    return isinstance(data, base) and type(data).num_nodes is not base.num_nodes and data.num_nodes is not None
+    base = _base_of(data)
+    return (
+        not hasattr(data, "_global_store") and type(data).num_nodes is not base.num_nodes and data.num_nodes is not None
+    )
 
 
-def own_rules(data: Any, store: Any) -> dict[str, tuple[str, ...]] | None:
-    """For each tensor in `store`, the rules that batch it as the subclass does. There may be none."""
-    pyg, torch = sys.modules["torch_geometric.data"], sys.modules["torch"]
-    base = pyg.Data if isinstance(data, pyg.Data) else pyg.HeteroData
+def answers_of(data: Any, store: Any) -> dict[str, np.ndarray] | None:
+    """What goes under SUBCLASS_ANSWERS. None for a class that batches as PyG's own do."""
+    base, torch = _base_of(data), sys.modules["torch"]
     if all(getattr(type(data), name) is getattr(base, name) for name in _OVERRIDES):
         return None
-    tensors = {key: value for key, value in store.items() if isinstance(value, torch.Tensor)}
-    counts = _node_counts(data, store, tensors)
-    rules: dict[str, tuple[str, ...]] = {}
+    answers = {}
     for key, value in store.items():
-        if isinstance(value, Mapping | list | tuple) or (key in tensors and value.layout != torch.strided):
+        is_tensor = isinstance(value, torch.Tensor)
+        if isinstance(value, Mapping | list | tuple) or (is_tensor and value.layout != torch.strided):
             if not _is_batched_as_usual(data, base, store, key, value):
-                rules[key] = ()
-            continue
-        try:
-            axis = data.__cat_dim__(key, value, store)
-            increment = data.__inc__(key, value, store)
-            steps = torch.as_tensor(0 if increment is None else increment).flatten().tolist()
-        except Exception:  # the user's code, which PyG would not have called for a string
-            if key in tensors:
-                rules[key] = ()
-            continue
-        if key in tensors:
-            rules[key] = _matching_rules(value, axis, steps, counts)
-        elif any(steps) and not isinstance(value, str):
-            rules[key] = ()
-    return rules
+                answers[key] = _STRANGE
+        elif not isinstance(value, str | None):
+            answer = _answer(data, store, key, value)
+            if is_tensor or (answer[1:].any() and key != "num_nodes"):
+                answers[key] = answer
+    return answers
+
+
+def _base_of(data: Any) -> Any:
+    pyg = sys.modules["torch_geometric.data"]
+    return pyg.HeteroData if isinstance(data, pyg.HeteroData) else pyg.Data
+
+
+def _answer(data: Any, store: Any, key: str, value: Any) -> np.ndarray:
+    try:
+        axis, increment = data.__cat_dim__(key, value, store), data.__inc__(key, value, store)
+        steps = sys.modules["torch"].as_tensor(0 if increment is None else increment)
+        ndim = getattr(value, "ndim", 0)
+        code = 0 if axis is None or not ndim else 1 + range(ndim)[axis]
+    except Exception:  # the user's code
+        return _STRANGE
+    # Two steps must be a column, one for each row of [2, E].
+    is_for_rows = steps.numel() == 1 or (tuple(steps.shape) == (2, 1) and ndim == 2 and len(value) == 2)
+    if not steps.any():
+        return np.array([code, 0])
+    if not is_for_rows or (steps < 0).any() or (steps % 1).any():
+        return _STRANGE
+    return np.array([code, *steps.flatten().tolist()], np.int64)
 
 
 def _is_batched_as_usual(data: Any, base: Any, store: Any, key: str, value: Any) -> bool:
@@ -55,33 +76,3 @@ def _is_batched_as_usual(data: Any, base: Any, store: Any, key: str, value: Any)
         for kind in (type(data), base)
     ]
     return repr(answers[0]) == repr(answers[1])
-
-
-def _node_counts(data: Any, store: Any, tensors: dict[str, Any]) -> dict[str, int]:
-    """What `index:NODES` could name, the likeliest first."""
-    counts = {"num_nodes": int(data.num_nodes)} if counts_own_nodes(data) else {}
-    key = getattr(store, "_key", None)
-    ends = [(f"{end}.", data[end]) for end in (key[0], key[2])] if isinstance(key, tuple) else [("", store)]
-    for prefix, nodes in ends:
-        for name, value in nodes.items():
-            if isinstance(value, int) and not isinstance(value, bool):
-                counts[prefix + name] = value
-            elif getattr(value, "ndim", 0) and "index" not in name:
-                counts[prefix + name] = value.shape[0]
-    likely = ("num_nodes", "x", "pos")
-    return dict(sorted(counts.items(), key=lambda item: not item[0].rpartition(".")[2].startswith(likely)))
-
-
-def _matching_rules(value: Any, axis: int | None, steps: list[int], counts: dict[str, int]) -> tuple[str, ...]:
-    rules: list[str] = []
-    if value.ndim and axis is not None:
-        axis %= value.ndim
-    if not any(steps):
-        rules += ["stack"] if axis is None or not value.ndim else ["concat"] if axis == 0 else []
-    if axis is not None and value.ndim in (1, 2) and axis == value.ndim - 1 and not value.is_floating_point():
-        matching = [[name for name, count in counts.items() if count == step] for step in steps]
-        if len(steps) == 1:
-            rules += [f"index:{name}" for name in matching[0]]
-        elif len(steps) == 2 and value.shape[0] == 2:
-            rules += [f"index:{source}+{target}" for source in matching[0] for target in matching[1]]
-    return tuple(rules)

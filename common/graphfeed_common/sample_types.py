@@ -1,0 +1,52 @@
+"""Stand-ins for torch's and PyG's types, so that samples can be read, stored and read back without either."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+# Under this key, the Graph of a PyG subclass says how that class batches each attribute: an array that holds 0 for
+# stacking or else 1 plus the dimension, and then what each row is offset by. It is empty for anything stranger.
+SUBCLASS_ANSWERS = "__pyg__"
+
+
+class OrderedFields(dict[Any, Any]):
+    """An `OrderedDict`, which is slower to make."""
+
+    __slots__ = ()
+
+
+class Graph(dict[Any, Any]):
+    """The attributes of a PyG `Data`, or of one node or edge type of a `HeteroData`."""
+
+    original: Any = None  # a subclass's object, which --preprocess must get in place of a plain Data
+
+
+class HeteroGraph(Graph):
+    """A `HeteroData`: its own attributes, and a `Graph` under each node type (str) and edge type (tuple)."""
+
+
+class TensorArray(np.ndarray):
+    """An array that was a torch tensor. Any other array was saved by numpy."""
+
+
+@dataclass(frozen=True)
+class SparseTensor:
+    """Any sparse layout, held as coordinates."""
+
+    layout: str  # "coo", "csr" or "csc"
+    indices: np.ndarray  # int64 [sparse dimensions, entries]
+    values: np.ndarray
+    shape: tuple[int, ...]
+
+    @classmethod
+    def from_compressed(
+        cls, layout: str, pointers: np.ndarray, plain: np.ndarray, values: np.ndarray, shape: tuple[int, ...]
+    ) -> "SparseTensor":
+        """Raises ValueError if the parts do not fit together."""
+        counts = np.diff(pointers)
+        if pointers.ndim != 1 or (counts < 0).any() or counts.sum() != len(plain):
+            raise ValueError("a compressed sparse tensor is batched, or its pointers do not match its entries")
+        compressed = np.repeat(np.arange(len(counts)), counts)
+        indices = np.stack([compressed, plain] if layout == "csr" else [plain, compressed])
+        return cls(layout, indices.astype(np.int64), values, shape)
