@@ -32,10 +32,7 @@ EDGE = ("a", "to", "b")
 
 @contextlib.contextmanager
 def serving(samples, **options):
-    (dataset,) = load(saved(samples), **options)
-    for field in dataset.fields:
-        field.is_position = field.name.endswith("pos")
-    with serve_loaded(dataset) as served:
+    with serve_loaded(*load(saved(samples), **options)) as served:
         yield served
 
 

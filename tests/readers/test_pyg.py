@@ -178,7 +178,7 @@ class PairData(Data):
 
 class OddData(Data):
     def __inc__(self, key, value, *args, **kwargs):
-        return 100 if key == "cluster" else super().__inc__(key, value, *args, **kwargs)
+        return -100 if key == "cluster" else super().__inc__(key, value, *args, **kwargs)
 
 
 @pytest.mark.filterwarnings("ignore:Unable to accurately infer")

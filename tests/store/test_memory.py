@@ -120,7 +120,7 @@ def hostile_inputs():
         ([pickled([{"a": [cycle({})]}])], "64 levels"),
         ([pickled([{"a": cycle([])}]), "--rule=a=list"], "field a"),
         ([pickled([{"a": cycle([])}]), same], "nested more than 64"),
-        ([pickled([dict.fromkeys(range(5000), 0)])], "over 4,096"),
+        ([pickled([dict.fromkeys(range(5000), 0)])], "more than 4,096"),
         ([pickled([{"a": np.zeros([1] * 17)}])], "16 dimensions"),
         ([saved(giant)], "does not fit"),
         ([saved(giant), "--rule=a=list"], "does not fit"),

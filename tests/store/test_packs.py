@@ -104,8 +104,8 @@ def test_mmap_needs_a_pack():
 
 def test_a_newer_format_is_named(tmp_path):
     manifest = packed(saved(GRAPHS), tmp_path) / "manifest.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 2}))
-    assert_says(refusal(tmp_path), tmp_path, "format version 2", "Upgrade")
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 3}))
+    assert_says(refusal(tmp_path), tmp_path, "format version 3", "Upgrade")
 
 
 @pytest.mark.parametrize("mmap", [False, True])

@@ -83,4 +83,7 @@ def _format_of_folder(folder: Path) -> Format:
     if sources := sources_in(folder, lambda path: _format_by_name(path) is not None):
         quoted = " or ".join(f"'{source}'" for source in sources)
         raise LoadError(f"this folder is not a dataset by itself.\nName the data in it: {quoted}.")
-    raise _unknown("this folder holds no data in a known format", " If `pack` was interrupted, run it again.")
+    raise _unknown(
+        "this folder holds no data in a known format",
+        " If `pack` was interrupted before it wrote manifest.json, run it again.",
+    )

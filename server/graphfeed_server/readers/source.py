@@ -20,7 +20,7 @@ class SourceReader:
     def __init__(self, options: Options, *, trust: bool) -> None:
         """Imports the --preprocess functions."""
         self._preprocess = Preprocess(options.preprocess)
-        named = (name.rpartition(".")[2] for name in (*options.drops, *options.renames))
+        named = (name.rpartition(".")[2] for name in (*options.drops.given, *options.renames.given))
         self._names_batch_keys = any(map(is_added_by_batch, named))
         self._may_trust, self._trusts = trust, False
         self._layout: Layout | None = None

@@ -181,7 +181,11 @@ class Decider:
         if not leaf.is_integer or (leaf.ndim > 2 and item.axis is None):
             problem = f"an index holds integers in one or two dimensions, but this is {leaf.dtype} in {leaf.ndim}."
             convert = "Convert it with --preprocess" if leaf.ndim > 2 else f"Pass --dtype {name}=int64"
-            raise stop(name, problem, f"{convert}. If it is no index, pass --rule {name}=pad.")
+            raise stop(
+                name,
+                problem,
+                f"{convert}. If it is no index, pass --rule {name}={shapes.plain_rule(item, self._kept())}.",
+            )
         if item.dtype not in (None, "int32", "int64"):
             raise stop(name, f"is an index, and {item.dtype} is too narrow to offset.", f"Pass --dtype {name}=int32.")
         axis = item.axis or 0

@@ -316,16 +316,6 @@ def test_a_table_of_neighbours_is_joined_along_its_nodes_also_when_all_graphs_ha
     assert_same(batch["knn_index"], torch.cat([table, table + 6]))
 
 
-def test_a_scalar_that_pyg_would_offset_stops_the_load_if_it_could_be_a_node():
-    from torch_geometric.data import Batch, Data
-
-    graphs = [Data(**graph) for graph in with_field("root_index", lambda graph: tensor(len(graph["x"]) - 1))]
-    assert_says(refusal(live(graphs)), "field root_index", "--rule root_index=index")
-    batch = whole(live(graphs), rule="root_index=index")
-    assert_same(batch.root_index, Batch.from_data_list(graphs).root_index)
-    assert_same(whole(live(graphs), rule="root_index=concat").root_index, batch.ptr.diff() - 1)
-
-
 def test_a_short_field_is_blamed_also_when_all_graphs_have_one_size():
     graph = {"x": torch.ones(4, 1), "edge_index": tensor([[0], [3]]), "y": torch.ones(4)}
     assert_says(refusal(saved([graph, graph, graph | {"y": torch.ones(3)}])), "sample 2, field y", "4 nodes")

@@ -180,7 +180,9 @@ def test_slurp_as_json_lines_beside_pickled_chunks_of_it(steps):
 def test_skip_bad_never_lets_an_odd_start_outvote_the_rest(tmp_path):
     torch.save([GRAPHS[0] | {"x": GRAPHS[0]["x"].double()}], tmp_path / "part0.pt")
     torch.save(GRAPHS, tmp_path / "part1.pt")
-    assert_says(refusal(tmp_path / "part*.pt", skip_bad=True), "12 of 13", "part1.pt, sample 0", "float64")
+    assert_says(refusal(tmp_path / "part*.pt"), "part0.pt, sample 0", "float64")
+    (dataset,) = load(tmp_path / "part*.pt", skip_bad=True)
+    assert dataset.values(dataset.positions).tolist() == list(range(1, 13))
     labels = saved([{"k": k} for k in (-1, "a", "b")] + [None] * 5)
     assert_says(refusal(labels, rule="k=category", skip_bad=True), "2 of 3", "field k")
 

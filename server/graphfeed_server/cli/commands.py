@@ -1,0 +1,177 @@
+"""`data-server`. Each command imports what it needs when it runs, so that `status` starts quickly."""
+
+import functools
+import os
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from graphfeed_common.address import ADDRESS_VARIABLE, Address
+from graphfeed_common.lease import INSIDE_SERVER_VARIABLE
+from graphfeed_common.load_request import LoadRequest, Source, split_lists
+from graphfeed_protos.errors import GraphFeedError, UsageError
+
+Command = Callable[..., None]
+_LISTS = {
+    "preprocess": ("FILE.py:FUNCTION", "Call this on each sample. None drops the sample."),
+    "drop": ("FIELD", "Leave out a field."),
+    "rename": ("OLD=NEW", "Rename a field."),
+    "rule": (
+        "FIELD=RULE",
+        "Batch a field by concat, index[:NODES], index:edges, stack, pad[:VALUE], list or category.",
+    ),
+    "dtype": ("FIELD=TYPE", "A field's type in a batch, such as float64."),
+    "fill": ("FIELD=VALUE", "For samples that lack the field. Batches gain FIELD_present."),
+}
+_SERVING = {
+    "socket-mode": ("MODE", "The sockets' permissions, in octal.  [default: 600]"),
+    "metrics": ("HOST:PORT", "Serve Prometheus metrics there."),
+    "max-streams": ("N", "Streams open at once.  [default: 256]"),
+    "max-ring-memory": ("SIZE", "Memory for all streams' batches.  [default: 32G]"),
+    "max-request-size": ("SIZE", "A request with its indices and weights.  [default: 512M]"),
+}
+_address = click.option(
+    "--address",
+    metavar="PATH",
+    help=f"The server's socket.  [default: ${ADDRESS_VARIABLE}, or a private one]",
+)
+_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def _loads(command: Command) -> Command:
+    """Adds the load options, and hands them on with the sources as one `request`."""
+
+    @functools.wraps(command)
+    def with_request(
+        sources: tuple[str, ...] | str, skip_bad: bool, trust: bool, mmap: bool = False, **others: Any
+    ) -> None:
+        parsed = tuple(map(Source.parse, [sources] if isinstance(sources, str) else sources))
+        lists = {name: split_lists(others.pop(name)) for name in _LISTS}
+        command(request=LoadRequest(parsed, **lists, skip_bad=skip_bad, trust=trust, mmap=mmap), **others)
+
+    options = [
+        click.option(f"--{name}", multiple=True, metavar=form, help=text) for name, (form, text) in _LISTS.items()
+    ]
+    options += [
+        click.option("--skip-bad", is_flag=True, help="Leave out bad samples, and count them."),
+        click.option("--trust", is_flag=True, help="Let a pickle run its own code, if it cannot be read without."),
+    ]
+    return functools.reduce(lambda inner, option: option(inner), reversed(options), with_request)
+
+
+def _serves(command: Command) -> Command:
+    options = [_address, click.option("--mmap", is_flag=True, help="Leave a pack on disk, and map it.")]
+    options += [click.option(f"--{name}", metavar=form, help=text) for name, (form, text) in _SERVING.items()]
+    return functools.reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="graphfeed")
+def cli() -> None:
+    """Hold a dataset once, and serve collated batches to every rank.
+
+    A SOURCE is a file, a quoted glob, a folder (a pack, or TU text files), or FILE.py:NAME or module:NAME.
+    Load options repeat or take comma lists, and NAME/ in front limits one to a dataset.
+    """
+
+
+@cli.command()
+@click.argument("sources", nargs=-1, required=True, metavar="[NAME=]SOURCE...")
+@click.option("--lease", hidden=True)
+@_serves
+@_loads
+def serve(request: LoadRequest, address: str | None, lease: str | None, **flags: str | None) -> None:
+    """Load and serve until SIGTERM."""
+    # A source's forked workers never use gRPC, and its fork handlers would disturb the live server.
+    os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+    from ..memory import parse_size
+    from ..service.streams import Limits
+    from .serve import Serving
+
+    mode, streams = flags["socket_mode"] or "600", flags["max_streams"] or str(Limits.streams)
+    if not re.fullmatch(r"(0o?)?[67][0-7]{2}", mode):
+        raise UsageError(f"--socket-mode {mode}: write it in octal, from 600 to 777, such as 660.")
+    if not streams.isdecimal() or not int(streams):
+        raise UsageError(f"--max-streams {streams}: write a whole number of at least 1.")
+    ring_bytes = parse_size(flags["max_ring_memory"] or str(Limits.ring_bytes))
+    request_bytes = parse_size(flags["max_request_size"] or str(Limits.request_bytes))
+    limits = Limits(int(streams), ring_bytes, request_bytes)
+    Serving(request, Address.resolve(address), limits, int(mode, 8), flags["metrics"], lease).run()
+
+
+class _RunCommand(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        split = args.index("--") if "--" in args else len(args)
+        ctx.meta["command"] = args[split + 1 :]
+        return super().parse_args(ctx, args[:split])
+
+
+@cli.command(cls=_RunCommand)
+@click.argument("sources", nargs=-1, required=True, metavar="[NAME=]SOURCE... -- COMMAND...")
+@_serves
+@_loads
+def run(request: LoadRequest, address: str | None, **flags: str | None) -> None:
+    """Serve while COMMAND runs, and exit with its code."""
+    from .run import run_command
+
+    command = click.get_current_context().meta["command"]
+    if not command:
+        raise UsageError(
+            "There is no command to run. Put it after --, as in: data-server run data.pt -- python train.py"
+        )
+    where = Address.resolve(address) if address or os.environ.get(ADDRESS_VARIABLE) else None
+    passed_on = [f"--{name.replace('_', '-')}={value}" for name, value in sorted(flags.items()) if value]
+    sys.exit(run_command(request, where, passed_on, command))
+
+
+@cli.command()
+@click.argument("sources", metavar="SOURCE")
+@click.option("--limit", type=click.IntRange(1), metavar="N", help="Read only the first N samples.")
+@_json
+@_loads
+def inspect(request: LoadRequest, limit: int | None, as_json: bool) -> None:
+    """Show each field's rule, the reason for it, its shape in a batch, and the RAM needed."""
+    from .inspect import inspect_source
+
+    inspect_source(request, limit, as_json)
+
+
+@cli.command()
+@click.argument("sources", metavar="SOURCE")
+@click.argument("folder", type=click.Path(path_type=Path))
+@_loads
+def pack(request: LoadRequest, folder: Path) -> None:
+    """Save the store in FOLDER, so that later starts take seconds."""
+    from .pack import pack_source
+
+    pack_source(request, folder)
+
+
+@cli.command()
+@_address
+@_json
+@click.option(
+    "--wait",
+    type=click.FloatRange(0),
+    default=0,
+    metavar="SECONDS",
+    help="Wait this long for it to be ready.",
+)
+def status(address: str | None, as_json: bool, wait: float) -> None:
+    """Show datasets, RAM, load progress and streams. Exit 0 only when ready."""
+    from .status import show_status
+
+    sys.exit(0 if show_status(Address.resolve(address), as_json, wait) else 1)
+
+
+def main() -> None:
+    if sys.argv[1:2] != ["run"]:
+        os.environ[INSIDE_SERVER_VARIABLE] = "1"
+    try:
+        cli(prog_name="data-server")
+    except GraphFeedError as error:
+        sys.exit(str(error))
