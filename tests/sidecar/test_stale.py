@@ -91,7 +91,7 @@ def test_each_thing_that_a_python_source_reads_counts_and_what_a_job_writes_does
     first = launch("source.py:samples")
     assert set(first_sample().values()) == {1}
 
-    write(dict.fromkeys(["train.log", "last.pt", "metrics.json", "shards/notes.log", "new_script.py"], "a job's"))
+    write(dict.fromkeys(["train.log", "last.pt", "metrics.json", "shards/notes.log", "run1/train.py"], "a job's"))
     write({"config.json": "1", "load.log": ""})
     shutil.rmtree("__pycache__")
     assert launch("source.py:samples").address == first.address

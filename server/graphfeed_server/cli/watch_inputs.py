@@ -163,7 +163,8 @@ class _Recorder:
     def _glob(self, root: Any, pattern: Any) -> None:
         whole = os.path.join(glob.escape(_absolute(root)), os.fsdecode(pattern))
         # One that ends in * may match a job's logs. It counts as a listing, which it makes too.
-        if _is_the_users(whole) and not whole.endswith("*") and len(self._patterns) < _MOST_DATA_FILES:
+        # Modules count once they are imported, and jobs save copies of their scripts.
+        if _is_the_users(whole) and not whole.endswith(("*", ".py")) and len(self._patterns) < _MOST_DATA_FILES:
             self._patterns.add(whole)
 
 
