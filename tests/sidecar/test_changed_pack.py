@@ -105,6 +105,13 @@ def test_garbage_in_place_of_the_table_is_never_followed(server):
         next(iter(dataset))
 
 
+def test_a_change_during_the_load_stops_it(original, tmp_path):
+    path = rows_file(shutil.copytree(original, tmp_path / "pack"))
+    (tmp_path / "later.py").write_text(f"import os\nos.truncate({str(path)!r}, 0)\nsamples = [1, 2]")
+    done = data_server("run", "pack", "later.py:samples", "--mmap", "--", "true", cwd=tmp_path, check=False)
+    assert done.returncode == 1 and path.name in done.stderr and "Traceback" not in done.stderr
+
+
 def test_a_change_that_keeps_the_bytes_keeps_the_batches(original, tmp_path):
     pack = shutil.copytree(original, tmp_path / "pack")
     path = rows_file(pack)

@@ -26,7 +26,7 @@ from ..service.core import Core, log
 from ..service.grpc_server import GrpcServer
 from ..service.ring_server import serve_ring_socket
 from ..service.streams import Limits
-from ..store.mapped_files import raise_descriptor_limit
+from ..store.mapped_files import raise_descriptor_limit, verify_all
 from .inspect import summary
 from .show_progress import showing
 from .watch_inputs import ignore_users_bytecode, recording
@@ -139,7 +139,9 @@ class Serving:
                 ignore_users_bytecode()
                 if self.lease_stem:
                     watching.enter_context(recording(lease.inputs_file(self.lease_stem)))
-            return Loader(request, progress).load()
+            datasets = Loader(request, progress).load()
+        verify_all()
+        return datasets
 
     def _leave_with_last_user(self, stem: str) -> None:
         lease.wait_for_last_user(stem)

@@ -45,6 +45,12 @@ def map_file(path: Path, descriptor: int, checksum: str) -> np.ndarray:
     return file.array()
 
 
+def verify_all() -> None:
+    """For the end of a load, which may have made copies of mapped bytes that no `Guard` will watch."""
+    for file in _live_files():
+        file.verify()
+
+
 def raise_descriptor_limit() -> None:
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
@@ -112,8 +118,12 @@ class _MappedFile(Mapping):
         )
 
 
+def _live_files() -> list[_MappedFile]:
+    return [file for reference in _files.copy() if (file := reference())]
+
+
 def _files_at(addresses: list[int]) -> list[_MappedFile]:
-    files = filter(None, [reference() for reference in _files.copy()])
+    files = _live_files()
     return [file for file in files if any(0 <= address - file.address < file.size for address in addresses)]
 
 
