@@ -148,6 +148,8 @@ def test_two_datasets_in_one_folder_are_refused(tmp_path):
         ({"A": "1, 2, 3\n"}, "line 1: a row has 3 numbers, not 2"),
         ({"A": "from, to\n1, 2\n"}, "line 1: 'from' is not a number"),
         ({"A": "1, 2\n1, 2.5\n"}, "line 2: '2.5' is not a whole number"),
+        ({"A": "1, 2\n1, \uff12\n"}, "line 2: '\uff12' is not a number"),
+        ({"A": '1, "2\n", 3\n'}, "line 1: '1, \"2' has an open quote"),
         ({"A": ""}, "TOY_A.txt lists no edges"),
         ({"A": None}, "TOY_A.txt is missing"),
         ({"A": gzip.compress(b"1, 2\n")[:-4]}, "TOY_A.txt: the gzip data is cut off"),

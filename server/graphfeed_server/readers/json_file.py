@@ -16,7 +16,7 @@ from typing import Any
 from graphfeed_protos.errors import LoadError
 
 from ..limits import MAX_JSON_SAMPLE_BYTES, MAX_NESTING
-from ..memory import require, size_text
+from ..memory import require, require_unless_small, size_text
 from ..progress import Progress
 from .layouts import add_container
 from .samples import CHUNK_SAMPLES, BadSample, Sink
@@ -228,7 +228,7 @@ class _Values:
             parts.append(block)
             if (size := size + len(block)) >= length or (until and until.search(block)):
                 break
-            require(size)
+            require_unless_small(size)
         else:
             self._ended = True
         self._text, self._at = "".join(parts), 0

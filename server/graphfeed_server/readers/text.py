@@ -10,7 +10,7 @@ from pathlib import Path
 
 from graphfeed_protos.errors import LoadError
 
-from ..memory import require, size_text
+from ..memory import require_unless_small, size_text
 from ..progress import Progress
 
 BLOCK_BYTES = 1 << 20
@@ -61,7 +61,7 @@ def line_blocks(blocks: Iterable[str], longest_line: int) -> Iterator[tuple[int,
             yield number, lines
             number += block.count("\n")
         else:
-            require(size)
+            require_unless_small(size)
     if size:
         unfinished = ["".join(unfinished)]
         yield number, unfinished

@@ -4,13 +4,13 @@ Before a file's code runs, its folder comes first on sys.path, and other modules
 aside. The folders of the other files stay at the end of the path.
 """
 
+import contextlib
 import functools
 import importlib.util
+import inspect
 import os
-import pkgutil
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
-from pathlib import Path
 from types import ModuleType
 
 _INSTALLED = ""  # the home of a module that is in none of the user's folders
@@ -67,8 +67,10 @@ class _Siblings:
 
 
 def _importable_in(folder: str) -> set[str]:
-    modules = {module.name for module in pkgutil.iter_modules([folder])}
-    return modules | {path.parent.name for path in Path(folder).glob("*/*.py")}
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        names = {inspect.getmodulename(entry.name) or (entry.name if entry.is_dir() else "") for entry in entries}
+        return set(filter(str.isidentifier, names))
+    return set()
 
 
 enter_folder = _Siblings().enter

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphfeed_protos.errors import LoadError
 
-from ...memory import OutOfMemoryError, require
+from ...memory import OutOfMemoryError, require, require_unless_small
 from ...progress import Progress
 from ..text import excerpt, line_blocks, text_blocks
 
@@ -31,7 +31,7 @@ class NumberTable:
         except LoadError as error:
             raise LoadError(f"{self.name}{', ' if str(error).startswith('line ') else ': '}{error}") from None
         if integers:
-            require(self.values.nbytes)
+            require_unless_small(self.values.nbytes)
             wrong = (np.abs(self.values) > _LARGEST_EXACT_INTEGER) | (np.floor(self.values) != self.values)
             for row, column in np.argwhere(wrong)[:1]:
                 value = self.values[row, column]
@@ -56,7 +56,8 @@ class NumberTable:
     def _rows(self, progress: Progress) -> Iterator[str]:
         blocks = (block.replace("\ufeff", "").replace("\u2212", "-") for block in text_blocks(self._path, progress))
         for first, lines in line_blocks(filter(None, blocks), MAX_ROW_BYTES):
-            require(0)
+            if first > 1:  # numpy's array has grown
+                require(0)
             for self._line, line in enumerate(lines, first):
                 if row := line.rstrip(_PADDING):
                     self._row = row
@@ -68,7 +69,7 @@ class NumberTable:
 def _problem(row: str, separator: str | None, first_row: str) -> str:
     for cell in row.split(separator)[:10_000]:
         try:
-            float(cell.strip().removeprefix('"').removesuffix('"').replace("_", "?"))
+            float(cell.strip().removeprefix('"').removesuffix('"').replace("_", "?").encode())  # as strict as numpy
         except ValueError:
             return (
                 f"{excerpt(cell.strip())} is not a number.\nWrite numbers only, with no header, "
