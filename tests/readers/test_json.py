@@ -126,6 +126,17 @@ def test_a_repeated_key_spoils_only_its_element(read):
     assert bad.problem.startswith("line 2: an object has the key 'a' twice")
 
 
+@pytest.mark.parametrize("shape", ["[{0}]", "{0}\n{0}", "{0}{0}"])
+def test_the_limit_of_nesting_counts_the_array_of_samples_too(read, shape):
+    levels = 64 - shape.startswith("[")
+    assert not isinstance(read(shape.format("[" * levels + "]" * levels))[0], BadSample)
+    try:
+        problem = read(shape.format("[" * (levels + 1) + "]" * (levels + 1)))[0].problem
+    except LoadError as error:
+        problem = str(error)
+    assert "nested more than 64" in problem
+
+
 def test_brackets_in_strings_are_not_nesting(read):
     rows = [{"a": "[" * 100, "b": [[]] * 100}] * 2
     assert read("\n".join(map(json.dumps, rows))) == read(json.dumps(rows)) == rows
@@ -143,6 +154,8 @@ def test_brackets_in_strings_are_not_nesting(read):
         ("[" * 1_000_000, "line 1: lists and objects are nested more than 64"),
         ("\n \n", "only blank lines"),
         ("3", "a single int"),
+        ("1 2\n3 4", r"line 1: not valid JSON \(extra data\) at '2'"),
+        ('[{"a": 1}\n {"a": 2}\n]', "line 2: not valid JSON .*comma"),
         (b'{"a": 1}\n{"a": "caf\xe9"}\n', "line 2: the bytes e9 are not UTF-8"),
         (gzip.compress(b"[1, 2]", mtime=0)[:-3], "gzip data is cut off"),
         (gzip.compress(b"[1, 2]", mtime=0)[:-8] + bytes(8), "gzip data is corrupt"),

@@ -153,8 +153,11 @@ class _Values:
 
     def one_after_another(self) -> Iterator[_Sized]:
         self._read_on(MAX_JSON_SAMPLE_BYTES + 1, until=_BETWEEN_VALUES)  # a lone value is then parsed only once
-        while self._peek():
-            yield self._next(MAX_NESTING)
+        while mark := self._peek():
+            value = self._next(MAX_NESTING)
+            if mark not in "[{" and self._peek():  # such as a table of numbers, or an id before each object
+                raise self._error(f"not valid JSON (extra data) at {_text_at(self._text, self._at)}")
+            yield value
 
     def of_array(self) -> Iterator[_Sized]:
         self._take("[")
