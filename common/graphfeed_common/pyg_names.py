@@ -8,6 +8,7 @@ Place = Literal["data", "edges", "nodes"]
 
 NODE_COUNT = "num_nodes"
 EDGE_INDEX = "edge_index"
+PTR = "ptr"
 COUNTING_INDEXES = (EDGE_INDEX, "face")  # where nothing else counts the nodes, the largest number in these does
 _NODE_DATA = frozenset(["x", "feat", "pos", "batch", "node_type", "n_id", "tf"])
 
@@ -37,4 +38,4 @@ def node_data_among(keys: Iterable[Any]) -> list[str]:
 
 def is_added_by_batch(key: Any) -> bool:
     """A `Batch` gains `batch` and `ptr`, and with `follow_batch`, such as `x_s_batch` and `x_s_ptr`."""
-    return str(key).rpartition("_")[2] in ("batch", "ptr")
+    return str(key).rpartition("_")[2] in ("batch", PTR)

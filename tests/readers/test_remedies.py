@@ -1,15 +1,18 @@
 """Each test takes the remedy that a reader's message spells out, and then the data loads."""
 
+import bz2
 import collections
 import gzip
 import json
+import os
 import re
+import shutil
 import subprocess
 
 import numpy as np
 import pytest
 import torch
-from torch_geometric.data import Data, InMemoryDataset
+from torch_geometric.data import Batch, Data, InMemoryDataset
 
 from graphfeed_server.readers import formats
 from graphfeed_server.readers.samples import add_all
@@ -38,7 +41,12 @@ def test_a_pyg_folder(tmp_path, inside, name):
 
 
 def test_splits_are_advised_apart(tmp_path):
-    for name, text in {"train-0.jsonl": "1\n2", "train-1.jsonl": "3\n4", "val.jsonl": "5\n6", "README.md": "?"}.items():
+    for name, text in {
+        "train-0.jsonl": "1\n2",
+        "train-1.jsonl": "3\n4",
+        "val.jsonl": "5\n6",
+        "config.json": "{}",
+    }.items():
         (tmp_path / name).write_text(text)
     assert [whole(source).tolist() for source in advised(tmp_path)] == [[1, 2, 3, 4], [5, 6]]
 
@@ -121,3 +129,46 @@ def test_a_tensor_that_cannot_be_read_is_converted_with_preprocess():
     assert "--preprocess" in refusal(source)
     function = written("def dense(row):\n    return {'a': row['a'].to_dense()}", "dense.py")
     assert whole(source, preprocess=f"{function}:dense")["a"].tolist() == [[1, 1]]
+
+
+def test_another_packing_is_changed_to_gzip():
+    assert "compress it with gzip" in refusal(written(bz2.compress(b"1\n2"), "a.jsonl"))
+    assert whole(written(gzip.compress(b"1\n2"), "a.jsonl.gz")).tolist() == [1, 2]
+
+
+def test_the_columns_of_pandas_are_saved_as_records():
+    assert 'orient="records"' in refusal(written('{"a":{"0":1,"1":2},"b":{"0":3,"1":4}}', "a.json"))
+    assert whole(written('[{"a":1,"b":3},{"a":2,"b":4}]', "a.json"))["b"].tolist() == [3, 4]
+
+
+def test_an_unknown_format_is_read_in_a_python_function():
+    table = written("a\nu\nv\n", "a.csv")
+    assert "FILE.py:NAME" in refusal(table)
+    code = f"import csv\ndef rows():\n    with open({str(table)!r}) as file:\n        yield from csv.DictReader(file)"
+    assert whole(f"{written(code, 'table.py')}:rows")["a"] == ["u", "v"]
+
+
+def test_a_batch_is_saved_as_its_list_of_graphs():
+    batch = Batch.from_data_list(GRAPHS)
+    batch.score = torch.arange(12)
+    assert "to_data_list()" in load(saved(batch))[0].warnings[0]
+    graphs = batch.to_data_list()
+    for graph, score in zip(graphs, batch.score):
+        graph.score = score
+    assert whole(saved(graphs)).score.tolist() == list(range(12))
+
+
+@pytest.mark.skipif(not shutil.which("git-lfs"), reason="needs git-lfs")
+def test_a_git_lfs_pointer_is_pulled(tmp_path):
+    def git(folder, words, **env):
+        env |= {"HOME": str(tmp_path), "PATH": os.environ["PATH"]}
+        command = ["git", "-c", "user.name=a", "-c", "user.email=a@b", *words.split()]
+        subprocess.run(command, cwd=tmp_path / folder, env=env, check=True, capture_output=True)
+
+    git(".", "init origin")
+    torch.save([1, 2], tmp_path / "origin/a.pt")
+    for words in ("lfs install", "lfs track a.pt", "add .", "commit -m data"):
+        git("origin", words)
+    git(".", "clone origin copy", GIT_LFS_SKIP_SMUDGE="1")
+    git("copy", re.search(r"`git (.*)`", refusal(tmp_path / "copy/a.pt"))[1])
+    assert whole(tmp_path / "copy/a.pt").tolist() == [1, 2]

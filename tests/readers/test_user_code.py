@@ -82,6 +82,7 @@ def preprocess(setup, value):
         ("class Noise:\n    def __init__(self): self.all = [random.Random(0)]\nit = Noise()", "it.all[0].random()"),
         ("", "np.random.default_rng().random()"),
         ("", "random.Random().random()"),
+        ("", "torch.Generator().seed() % 9"),
         ("", "random.SystemRandom().random()"),
     ],
 )

@@ -7,8 +7,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-# What PyG and Hugging Face write beside the data, hidden files, and what an interrupted `pack` leaves.
-_NOT_DATA = re.compile(r"pre_(transform|filter)\.pt|(dataset_(info|dict)|state)\.json|\..*|[0-9a-f]{12}-.*\.npy")
+# What PyG, Hugging Face and others write beside the data, hidden files, and what an interrupted `pack` leaves.
+_NOT_DATA = re.compile(
+    r"pre_(transform|filter)\.pt|((dataset_)?(info|dict)|state|config|meta(data)?)\.json|\..*|[0-9a-f]{12}-.*\.npy"
+)
 _PLACES = ("processed/*", "*", "*/processed/*", "*/*")
 _WILDCARDS = ("*", "[0-9]*", "[!p]*", "*[!mr]")  # the later ones miss pre_transform.pt and pre_filter.pt
 _MOST_ADVISED = 4

@@ -69,6 +69,11 @@ def _format_by_name(path: Path) -> Format | None:
     return next((each for each in FORMATS if suffix in each.suffixes), None)
 
 
+def _is_readable(path: Path) -> bool:
+    named = _format_by_name(path)
+    return named is not None and (named.reads_gzip or path.suffix.lower() != ".gz")
+
+
 def _unknown(problem: str, other_remedy: str = "") -> LoadError:
     return LoadError(
         f"{problem}: graphfeed reads {', '.join(each.name for each in FORMATS)} and packs.\n"
@@ -80,7 +85,7 @@ def _format_of_folder(folder: Path) -> Format:
     for each in FORMATS:
         if each.is_folder and each.is_folder(folder):
             return each
-    if sources := sources_in(folder, lambda path: _format_by_name(path) is not None):
+    if sources := sources_in(folder, _is_readable):
         quoted = " or ".join(f"'{source}'" for source in sources)
         raise LoadError(f"this folder is not a dataset by itself.\nName the data in it: {quoted}.")
     raise _unknown(

@@ -54,7 +54,7 @@ class Layout:
 
     inner: Sink
     preprocesses: bool = False
-    names_batch_keys: bool = False  # an option makes room for the `batch` and `ptr` of a saved Batch
+    names_batch_keys: bool = False  # an option drops or renames the `ptr` of a saved Batch
     sample_keys: set[Any] = field(default_factory=set)  # a file with one of these is one sample
     files_read: int = 0
     row_counts: set[int] = field(default_factory=set)  # of the files that were read as columns

@@ -39,11 +39,13 @@ def separate_batch(batch: SavedBatch, warn: Callable[[str], None]) -> Iterator[G
 
 def has_batch_vector(batch: Any) -> bool:
     """For a `SavedBatch` or a live one, as is the next function."""
-    return any(any(map(pyg_names.is_added_by_batch, store)) for _, store in _stores_of_batch(batch))
+    return any(pyg_names.PTR in store for _, store in _stores_of_batch(batch))
 
 
 def warn_of_later_attributes(batch: Any, slices: dict[Any, Any], warn: Callable[[str], None]) -> None:
     types = dict(_stores_of_batch(batch))
+    if not all(isinstance(slices.get(name, {}), dict) for name in types):
+        raise _mismatch(listed(types))
     later = [
         key
         for name, store in types.items()
@@ -105,9 +107,9 @@ def _from_dict(data: dict[Any, Any], kind: type[Graph]) -> Graph:
 
 
 def _only_graph(data: Graph) -> Graph:
-    graph = _like(data, data.items())
+    graph = type(data)(data)
     for key, store in _stores(data).items():
-        graph[key] = _like(store, store.items())
+        graph[key] = type(store)(store)
     for store in (graph, *_stores(graph).values()):
         counts = _node_counts(store.pop(_NODE_COUNTS, None), _NODE_COUNTS)
         if counts and len(counts) > 1:
@@ -121,10 +123,6 @@ def _stores(data: Graph) -> dict[Any, Graph]:
     if not isinstance(data, HeteroGraph):
         return {}
     return {key: store for key, store in data.items() if isinstance(store, Graph)}
-
-
-def _like(model: Graph, items: Iterable[tuple[Any, Any]]) -> Graph:
-    return type(model)(items)
 
 
 def _node_counts(counts: Any, field: str) -> list[int] | None:
@@ -174,7 +172,7 @@ class _Separator:
                     key, self._attribute(str(key), value, slices[key], _part(increments, key), field, place, 0)
                 )
         rows = zip(*parts.values()) if parts else repeat(())
-        return (_like(store, zip(parts, row)) for row in rows)
+        return (type(store)(zip(parts, row)) for row in rows)
 
     def _attribute(
         self, key: str, value: Any, slices: Any, increments: Any, field: str, place: Place, depth: int
@@ -186,6 +184,8 @@ class _Separator:
             if not is_array(increments) or not (steps := as_array(increments)).any():
                 return pieces
             if steps.shape[:1] != (self._count,) or steps.shape[1:] not in ((), (value.shape[0], 1)):
+                raise _mismatch(field)
+            if not {steps.dtype.kind, as_array(value).dtype.kind} <= set("biuf"):
                 raise _mismatch(field)
             return ((piece - step).astype(piece.dtype) for piece, step in zip(pieces, steps))
         if isinstance(value, SparseTensor) and is_array(slices) and len(slices.shape) == 2:

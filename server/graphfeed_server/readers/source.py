@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from graphfeed_common.pyg_names import is_added_by_batch
+from graphfeed_common.pyg_names import PTR
 
 from ..options import Options
 from ..progress import Progress
@@ -21,7 +21,7 @@ class SourceReader:
         """Imports the --preprocess functions."""
         self._preprocess = Preprocess(options.preprocess)
         named = (name.rpartition(".")[2] for name in (*options.drops.given, *options.renames.given))
-        self._names_batch_keys = any(map(is_added_by_batch, named))
+        self._names_batch_keys = PTR in named
         self._may_trust, self._trusts = trust, False
         self._layout: Layout | None = None
         self._sample_keys: set[object] = set()

@@ -72,7 +72,7 @@ def _generators_of(function: Any) -> list[Any]:
     reached, seen, found = [function], {id(function)}, []
     for each in reached:
         if issubclass(type(each), kinds):
-            found += [each] * (type(each) is not random.SystemRandom)
+            found += [] if isinstance(each, random.SystemRandom) else [each]  # that one has no state
         elif len(reached) < _MOST_OBJECTS and not _is_library(each):
             fresh = {id(item): item for item in gc.get_referents(each)[:_MOST_ITEMS] if id(item) not in seen}
             seen.update(fresh)

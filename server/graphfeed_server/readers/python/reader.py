@@ -35,11 +35,11 @@ _RANDOM = (
 
 
 def read_python(spec: str, sink: Sink) -> None:
-    _LiveReader(sink, folder_of(spec)).read_python(spec)
+    _ObjectReader(sink, folder_of(spec)).read_python(spec)
 
 
 def read_trusted_pickles(path: Path, sink: Sink, progress: Progress) -> None:
-    _LiveReader(sink).read_trusted(path, progress)
+    _ObjectReader(sink).read_trusted(path, progress)
 
 
 def trusted_loads(data: bytes) -> Any:
@@ -51,7 +51,7 @@ def trusted_loads(data: bytes) -> Any:
     return array
 
 
-class _LiveReader:
+class _ObjectReader:
     def __init__(self, sink: Sink, folder: str = "") -> None:
         self._layout, self._folder = Layout.of(sink), folder
         self._sink, self._preprocess = unwrapped(self._layout.inner)
@@ -135,8 +135,8 @@ class _LiveReader:
             return 0
 
 
-def _converted(live: Any) -> Any:
-    return Snapshots(cast(Sink, None)).convert(live)  # only `add` uses the sink
+def _converted(value: Any) -> Any:
+    return Snapshots(cast(Sink, None)).convert(value)  # only `add` uses the sink
 
 
 def _run(action: Callable[[], Any], doing: str) -> Any:

@@ -32,7 +32,7 @@ class _Siblings:
             self._names[folder] = _importable_in(folder) - self._ours
             self._wanted_homes.cache_clear()
         for name, wanted in self._wanted_homes(folder).items() if self._current else ():
-            if name in sys.modules and (home := self._home(sys.modules[name].__spec__)) != wanted:
+            if name in sys.modules and (home := self._home(getattr(sys.modules[name], "__spec__", None))) != wanted:
                 is_package = hasattr(sys.modules[name], "__path__")
                 members = [each for each in sys.modules if each.startswith(f"{name}.")] if is_package else []
                 self._put_aside[name, home] = {each: sys.modules.pop(each) for each in (name, *members)}
