@@ -30,13 +30,22 @@ from ._transport.link import Link
 class RemoteGraphDataset(IterableDataset[Any]):
     """This rank's share of a served dataset, as whole batches. It needs no DataLoader, and connects on first use.
 
+    In the examples, a server holds ten graphs as "train":
+
+    >>> train = RemoteGraphDataset("train", batch_size=4)
+    >>> for batch in train:
+    ...     print(batch["sample_index"].tolist())
+    [0, 1, 2, 3]
+    [4, 5, 6, 7]
+    [8, 9]
+
     Args:
         name: The dataset. Optional when the server has only one.
         batch_size: Samples in each rank's batch, or a `Budget`.
         shuffle, seed: Each epoch's order is a permutation from `seed + epoch`.
         tail: "exact" gives every sample once, "pad" what DistributedSampler gives, and "drop" full steps only.
         fields: Exactly these keys.
-        follow_batch: Fields that gain FIELD_batch and FIELD_ptr, which say whose each row is, as in PyG's loader.
+        follow_batch: Fields that gain FIELD_batch and FIELD_ptr, which give each row's sample, as in PyG's loader.
         format: "auto" gives what went in. Or "dict", or "pyg".
         transform: Called on each batch, once it is on the device.
         device: "auto" is the current CUDA device if there is one, and otherwise the CPU.
@@ -134,7 +143,11 @@ class RemoteGraphDataset(IterableDataset[Any]):
             yield batch
 
     def __len__(self) -> int:
-        """The steps in an epoch: the same on every rank and in every epoch."""
+        """The steps in an epoch: the same on every rank and in every epoch.
+
+        >>> len(RemoteGraphDataset("train", batch_size=4))
+        3
+        """
         return self._current_session().steps_per_epoch
 
     def __bool__(self) -> bool:
@@ -142,16 +155,31 @@ class RemoteGraphDataset(IterableDataset[Any]):
 
     @property
     def epoch(self) -> int:
-        """It advances by itself, as an epoch's last batch is handed out."""
+        """The epoch of the next batch. It advances by itself, as an epoch's last batch is handed out.
+
+        >>> batches = list(train)
+        >>> train.epoch
+        1
+        """
         return self._cursor.epoch
 
     @property
     def step(self) -> int:
-        """The batches of this epoch that have been handed out."""
+        """The batches of this epoch that have been handed out.
+
+        >>> batch = next(iter(train))
+        >>> train.step
+        1
+        """
         return self._cursor.position.steps_taken
 
     def set_epoch(self, epoch: int) -> None:
-        """The next pass is this epoch. A position that was restored within it is kept."""
+        """Makes the next pass this epoch. A position that was restored within it is kept.
+
+        >>> train.set_epoch(5)
+        >>> train.epoch
+        5
+        """
         epoch = whole_number("epoch", epoch, 0)
         loaders.check_caller(self)  # accelerate calls this on every rank, but may iterate on only one
         if fit := lightning.find_fit(self, self._cursor):
@@ -165,7 +193,13 @@ class RemoteGraphDataset(IterableDataset[Any]):
         return self
 
     def state_dict(self) -> dict[str, Any]:
-        """Plain values, equal on all ranks."""
+        """The position, as plain values that are equal on all ranks. Save it with the model.
+
+        >>> batch = next(iter(train))
+        >>> state = train.state_dict()
+        >>> state["epoch"], state["step"]
+        (0, 1)
+        """
         if self._cursor.is_with_workers and not get_worker_info():
             raise UsageError(f"Only the loader's worker knows how far this epoch has got. {loaders.NO_WORKERS}")
         fit, fingerprint = lightning.find_fit(self, self._cursor), self._link.describe().fingerprint
@@ -174,7 +208,14 @@ class RemoteGraphDataset(IterableDataset[Any]):
         )
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """The next pass goes on from there, under any world size."""
+        """Makes the next pass go on from a saved position, under any world size. Call it on every rank.
+
+        >>> batch = next(iter(train))
+        >>> resumed = RemoteGraphDataset("train", batch_size=4)
+        >>> resumed.load_state_dict(train.state_dict())
+        >>> [batch["sample_index"].tolist() for batch in resumed]
+        [[4, 5, 6, 7], [8, 9]]
+        """
         description = self._link.describe()
         keeps_one, settings = not has_spare_nodes(state), self._settings_of_plan()
         if keeps_one != self._keeps_one_spare_node and self._spare_nodes():
@@ -190,14 +231,22 @@ class RemoteGraphDataset(IterableDataset[Any]):
             fit.keep_epoch_open()
 
     def options(self, **changes: Any) -> "RemoteGraphDataset":
-        """The same samples with other settings. Like every view, it starts at epoch 0."""
+        """A view of the same samples with other arguments. Like every view, it starts at epoch 0.
+
+        >>> train.options(batch_size=8, shuffle=True)
+        RemoteGraphDataset('train', batch_size=8, shuffle=True)
+        """
         known = [field.name for field in dataclasses.fields(Settings)]
         for name in changes.keys() - set(known):
             raise UsageError(f"options() has no setting {name}. {choices(name, known)}")
         return self._view(self._selection, **changes)
 
     def subset(self, indices: Any) -> "RemoteGraphDataset":
-        """The samples with these `sample_index` values, in this order. Those that the load dropped are skipped."""
+        """A view of the samples with these `sample_index` values, in this order. Dropped ones are skipped.
+
+        >>> [batch["sample_index"].tolist() for batch in train.subset([7, 2, 5])]
+        [[7, 2, 5]]
+        """
         own, description = self._divisible_indices(), self._link.describe()
         stored = own if self._selection.indices is None else fetch_column(self._link, "sample_index", None)
         selection = selections.subset(indices, own, stored, description.source_samples, description.dataset)
@@ -211,9 +260,17 @@ class RemoteGraphDataset(IterableDataset[Any]):
     def split(
         self, sizes: Sequence[float], seed: int = 0, group_by: Any = None, *, balance: bool = False
     ) -> list["RemoteGraphDataset"]:
-        """Random parts, by fractions or counts. Samples equal in `group_by`, a field or array, stay together.
+        """Random parts, by fractions or counts. Every rank gets the same parts from the same seed.
 
-        With `balance`, groups are dealt so that the parts come close to their sizes.
+        >>> [part.info.num_samples for part in train.split([0.8, 0.2])]
+        [8, 2]
+
+        Samples that are equal in `group_by`, a field or an array, stay together. With `balance`, such groups are
+        dealt so that the parts come close to their sizes.
+
+        >>> scaffolds = ["a"] * 6 + ["b"] * 2 + ["c"] * 2
+        >>> [part.info.num_samples for part in train.split([0.8, 0.2], group_by=scaffolds, balance=True)]
+        [8, 2]
         """
         own = self._divisible_indices()
         groups = self.column(group_by) if isinstance(group_by, str) else group_by
@@ -222,20 +279,39 @@ class RemoteGraphDataset(IterableDataset[Any]):
         return [self._view(part) for part in parts]
 
     def weighted(self, weights: Any, num_samples: int | None = None) -> "RemoteGraphDataset":
-        """Draws each epoch anew, with replacement. There is one weight for each sample, in `column`'s order."""
+        """A view that draws each epoch anew, with replacement. Give one weight for each sample, in `column`'s order.
+
+        >>> only_the_last = train.weighted([0] * 9 + [1], num_samples=3)
+        >>> [batch["sample_index"].tolist() for batch in only_the_last]
+        [[9, 9, 9]]
+        """
         return self._view(selections.weighted(self._selection, weights, self.info.num_samples, num_samples))
 
     def whole(self) -> "RemoteGraphDataset":
-        """Every sample, in order, on this one process, with no transform."""
+        """A view of every sample, in order, on this one process, with no transform.
+
+        >>> share = train.options(rank=1, world_size=2)
+        >>> [sum(batch["batch_size"] for batch in each) for each in (share, share.whole())]
+        [5, 10]
+        """
         selection = dataclasses.replace(self._selection, weights=None, draws=0)
         return self._view(selection, shuffle=False, tail="exact", transform=None, rank=0, world_size=1)
 
     def column(self, field: str) -> np.ndarray:
-        """One value for each sample of this dataset, in its order. Also "sample_index", "num_nodes", "num_edges"."""
+        """One value for each sample of this dataset, in its order. Also "sample_index", "num_nodes", "num_edges".
+
+        >>> train.column("num_nodes").tolist()
+        [3, 4, 5, 6, 3, 4, 5, 6, 3, 4]
+        """
         return fetch_column(self._link, field, self._selection.indices)
 
     @property
     def info(self) -> DatasetInfo:
+        """What this dataset holds.
+
+        >>> train.info.num_samples
+        10
+        """
         description, selection = self._link.describe(), self._selection
         return DatasetInfo(
             description.dataset,
@@ -246,11 +322,22 @@ class RemoteGraphDataset(IterableDataset[Any]):
         )
 
     def stats(self) -> Stats:
-        """Since this dataset was made."""
+        """What this dataset has delivered since it was made.
+
+        >>> batches = list(train)
+        >>> train.stats().batches
+        3
+        """
         return Stats(self._counters.batches, self._counters.bytes, self._counters.wait_seconds)
 
     def close(self) -> None:
-        """Lets go of the connection. Batches stay valid, and a later pass connects again."""
+        """Lets go of the connection, as does leaving a `with` block. Batches stay valid, and a later pass reconnects.
+
+        >>> batch = next(iter(train))
+        >>> train.close()
+        >>> batch["ptr"].tolist()
+        [0, 3, 7, 12, 18]
+        """
         self._link.close()
 
     def __enter__(self) -> "RemoteGraphDataset":

@@ -10,6 +10,12 @@ from graphfeed_protos import graphfeed_pb2 as pb
 
 @dataclass(frozen=True)
 class FieldInfo:
+    """How one field is batched.
+
+    >>> RemoteGraphDataset("train").info.fields["x"]
+    FieldInfo(rule='concat', dtype=torch.float32, shape=(None, 4), categories=None)
+    """
+
     rule: str
     dtype: torch.dtype | None  # None for the rule "list"
     shape: tuple[int | None, ...]  # in one sample; None where it varies
@@ -18,6 +24,13 @@ class FieldInfo:
 
 @dataclass(frozen=True)
 class DatasetInfo:
+    """What a dataset, or a view of one, holds.
+
+    >>> info = RemoteGraphDataset("train").info
+    >>> info.name, info.num_samples, list(info.fields)
+    ('train', 10, ['x', 'edge_index', 'y'])
+    """
+
     name: str
     num_samples: int
     fields: dict[str, FieldInfo]
@@ -27,6 +40,12 @@ class DatasetInfo:
 
 @dataclass(frozen=True)
 class Stats:
+    """What a dataset has delivered, and how long the trainer has waited for it.
+
+    >>> RemoteGraphDataset("train").stats()
+    Stats(batches=0, bytes=0, wait_seconds=0.0)
+    """
+
     batches: int
     bytes: int
     wait_seconds: float

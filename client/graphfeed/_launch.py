@@ -17,7 +17,12 @@ _address_before: str | None = None
 
 
 class LaunchedServer:
-    """This process's use of a server. It lasts until `close`, or until the process ends."""
+    """This process's use of a server. It lasts until `close`, or until the process ends.
+
+    >>> with launch("train.pt") as server:
+    ...     len(RemoteGraphDataset("train", batch_size=4, address=server.address))
+    3
+    """
 
     def __init__(self, lease: Lease) -> None:
         global _address_before
@@ -65,7 +70,12 @@ def launch(
 ) -> LaunchedServer:
     """Serves `sources`, and makes that server this process's default. Returns once it is ready.
 
-    Every rank and job may call this: the same sources, file times and options share one server on each node.
+    >>> server = launch({"rings": "train.pt"}, dtype={"y": "float64"})
+    >>> RemoteGraphDataset("rings").info.fields["y"].dtype
+    torch.float64
+    >>> server.close()
+
+    Every rank and job may call this: those with the same data and options share one server on each node.
     The options are those of `data-server serve`. `timeout` bounds each stretch in which the load gets nowhere.
     """
     if isinstance(sources, Mapping):

@@ -40,8 +40,16 @@ def _names(option: str, value: Any) -> tuple[str, ...]:
 class Budget:
     """Limits on each batch's total nodes, edges and graphs, in place of a fixed batch size.
 
+    >>> train = RemoteGraphDataset("train", Budget(nodes=16))
+    >>> all(len(batch["x"]) <= 16 for batch in train)
+    True
+
     With `static`, every batch is padded to the same shapes with filler graphs, and gains `node_mask`
     and `edge_mask`. Where nodes have positions, filler edges join filler nodes that lie apart.
+
+    >>> train = RemoteGraphDataset("train", Budget(nodes=16, edges=16, static=True))
+    >>> {tuple(batch["x"].shape) for batch in train}
+    {(16, 4)}
     """
 
     nodes: int | None = None

@@ -1,4 +1,4 @@
-"""Limits on input, far above what real data needs. docs/data.md lists them."""
+"""Limits on input, far above what real data needs. docs/reference/limits.md lists them."""
 
 MAX_NESTING = 64  # containers inside containers, in a file or a sample
 MAX_FIELDS = 4096  # in a sample

@@ -1,4 +1,4 @@
-"""Runs the code blocks of docs/training.md, with stand-ins for the user's own code."""
+"""Runs the Python blocks of the guides, with stand-ins for the user's own code."""
 
 import json
 import os
@@ -10,12 +10,14 @@ import torch.distributed as dist
 from support.graphs import indices_of
 from support.servers import ROOT
 
+GUIDES = ("trainers", "resume", "evaluate", "batches")
 seen = []
 
 
 def recipes():
     """Each Python block, by its heading."""
-    sections = re.split(r"^#+ (.*)\n", (ROOT / "docs/training.md").read_text(), flags=re.M)
+    guides = "".join((ROOT / f"docs/guides/{name}.md").read_text() for name in GUIDES)
+    sections = re.split(r"^#+ (.*)\n", guides, flags=re.M)
     return {
         heading: code
         for heading, text in zip(sections[1::2], sections[2::2])

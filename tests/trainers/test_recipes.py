@@ -1,4 +1,4 @@
-"""The code in docs/training.md does what the page says."""
+"""The code in the guides does what they say."""
 
 import json
 import sys
@@ -12,8 +12,10 @@ from support.servers import ROOT, run
 
 pytestmark = pytest.mark.usefixtures("served")
 
-TRAINING = ["torchrun", "Resuming", "Lightning", "Fabric", "accelerate"]
-IN_A_GROUP = [*TRAINING, "Resuming", "Exact evaluation", "Predictions in order", "k-fold"]
+TRAINING = ["torchrun", "In your own loop", "Lightning", "Fabric", "accelerate"]
+IN_A_GROUP = [*TRAINING, "In your own loop", "Exact evaluation", "Predictions in order", "k-fold"]
+VIEWS = ["Split a dataset", "Keep groups together", "Draw some samples more often", "Choose the keys"]
+BATCHES = ["Batch by nodes or edges", "Fixed shapes for torch.compile", "Augment batches"]
 SCRIPTS = ["mp.spawn", "mpirun and Slurm"]
 
 
@@ -25,7 +27,7 @@ def assert_two_epochs(ranks):
 
 
 def test_every_recipe_is_run_here():
-    assert recipes().keys() == {*IN_A_GROUP, *SCRIPTS}
+    assert recipes().keys() == {*IN_A_GROUP, *VIEWS, *BATCHES, *SCRIPTS}
 
 
 def test_the_recipes_for_ranks_in_a_group():
@@ -41,6 +43,17 @@ def test_the_recipes_for_ranks_in_a_group():
     for fold in range(3):
         assert_exactly_once([[steps[6 * fold : 6 * fold + 6] for steps in folds[0]]], range(46))
     assert_exactly_once([[steps[4::6] + steps[5::6] for steps in folds[0]]], range(46))
+
+
+def test_the_recipes_for_views_and_batches():
+    ranks = on_ranks(2, run_recipes, ["torchrun", *VIEWS, *BATCHES])  # the first makes the group
+    _, split, grouped, weighted, keys, *epochs = (list(zip(*each)) for each in zip(*ranks))
+    assert split[1] == ([37, 9],) * 2
+    assert grouped[1] == (True, True)
+    assert [list(map(len, steps)) for steps in weighted[0]] == [[4, 4]] * 2
+    assert keys[1] == (["edge_index", "edge_index_batch", "edge_index_ptr", "x"],) * 2
+    for steps, _ in epochs:
+        assert_exactly_once([steps], range(46))
 
 
 @pytest.mark.parametrize("heading", SCRIPTS)

@@ -1,4 +1,4 @@
-"""A store as JSON, in a pack's manifest. Every key here is part of the pack format, which docs/ describes."""
+"""A store as JSON, in a pack's manifest. Every key is part of the format: see docs/reference/formats.md."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

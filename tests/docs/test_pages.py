@@ -1,0 +1,101 @@
+"""The manual's sessions give the output that it shows, and its links lead somewhere."""
+
+import re
+import shlex
+import sys
+import types
+
+import pytest
+
+from graphfeed_common import roles
+from graphfeed_server.cli.commands import cli
+from graphfeed_server.readers import formats
+from support.loads import refusal, whole, written
+from support.servers import ROOT, run
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.S | re.M)
+
+
+def blocks(page):
+    return BLOCK.findall((ROOT / "docs" / page).read_text())
+
+
+def prose(page):
+    return BLOCK.sub("", page.read_text())
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def links(page):
+    """Each one's file and anchor."""
+    targets = (target.partition("#") for target in re.findall(r"\]\(([^)]+)\)", prose(page)))
+    return [((page.parent / path).resolve() if path else page, anchor) for path, _, anchor in targets]
+
+
+@pytest.mark.parametrize("page", ["tutorial.md", "guides/load-data.md"])
+def test_a_session_gives_the_output_that_is_shown(page, tmp_path):
+    """A Python block is the file that its first line names. A command that fails shows its error."""
+    commands = 0
+    for language, text in blocks(page):
+        if language == "python":
+            (tmp_path / text.splitlines()[0].removeprefix("# ")).write_text(text)
+        for command, shown in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", text, re.M) if language == "console" else ():
+            done = run(*shlex.split(command), cwd=tmp_path, check=False)
+            assert (done.stderr if done.returncode else done.stdout) == shown, command
+            commands += 1
+    assert commands
+
+
+def test_every_link_leads_somewhere():
+    for page in PAGES:
+        for file, anchor in links(page):
+            assert file.exists() and (not anchor or anchor in anchors(file)), f"{page} links to {file}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    assert set(PAGES[1:]) <= {file for file, _ in links(PAGES[0])}
+
+
+def test_comments_name_pages_that_exist():
+    folders = ("benchmarks", "client", "common", "examples", "protos", "server")
+    files = [file for folder in folders for kind in ("*.py", "*.proto") for file in (ROOT / folder).rglob(kind)]
+    named = {name for file in files for name in re.findall(r"docs/[\w/-]+\.md", file.read_text())}
+    assert named and [name for name in named if not (ROOT / name).exists()] == []
+
+
+def test_the_reference_has_every_flag():
+    options = [each for command in cli.commands.values() for each in command.params]
+    flags = {each.opts[0] for each in options if each.param_type_name == "option" and not each.hidden}
+    assert flags <= set(re.findall(r"--[\w-]+", (ROOT / "docs/reference/commands.md").read_text()))
+
+
+def contributors_code(start):
+    (code,) = [text for language, text in blocks("contributing.md") if language == "python" and text.startswith(start)]
+    return code
+
+
+def test_a_format_takes_one_module_and_one_row(monkeypatch):
+    module = types.ModuleType("graphfeed_server.readers.csv_file")
+    module.__package__ = formats.__package__
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    exec(contributors_code("# server/"), vars(module))
+    row = eval(contributors_code("Format("), vars(formats) | vars(module))
+    monkeypatch.setattr(formats, "FORMATS", (*formats.FORMATS, row))
+    path = written("a,b\n1,2\n3,?\n5,6\n", "table.csv")
+    assert "table.csv, sample 1" in refusal(path)
+    with pytest.warns(match="skipped 1 bad"):
+        assert whole(path, skip_bad=True)["b"].tolist() == [2, 6]
+
+
+def test_a_convention_takes_one_row(monkeypatch, request):
+    path = written('{"x": [[1.5], [2.5]], "connectivity": [[0, 1, 1], [1, 0, 1]]}\n' * 2, "graphs.jsonl")
+    assert whole(path)["connectivity"].max() == 1  # not offset yet
+    row = eval(contributors_code("Convention("), dict(vars(roles)))
+    monkeypatch.setattr(roles, "CONVENTIONS", (*roles.CONVENTIONS, row))
+    roles._roles_of.cache_clear()
+    request.addfinalizer(roles._roles_of.cache_clear)
+    assert whole(path)["connectivity"].tolist() == [[0, 1, 1, 2, 3, 3], [1, 0, 1, 3, 2, 3]]
