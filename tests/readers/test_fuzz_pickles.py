@@ -29,7 +29,8 @@ SPLINTERS = [b"N", b")", b"]", b"}", b"K\0", b"K\7", b"J\xff\xff\xff\xff", b"\x8
 
 def containers():
     def graph(n):
-        return {"x": torch.arange(2.0 * n).view(2, n).T, "edge_index": torch.tensor([[0, 1, 0], [1, 0, 0]]), "y": n}
+        x = torch.arange(3.0 * n).view(3, n)[1:].T  # with an offset and strides
+        return {"x": x, "edge_index": torch.tensor([[0, 1, 0], [1, 0, 0]]), "y": n}
 
     graphs = [Data(**graph(n), num_nodes=n) for n in (2, 3)]
     return [

@@ -114,7 +114,8 @@ def test_json_lines_lose_only_the_damaged_line(tmp_path):
     assert_mixed(accepted)
 
 
-def test_damaged_gzip_is_read_as_the_standard_library_reads_it(tmp_path):
+def test_damaged_gzip_is_read_as_the_standard_library_reads_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK_BYTES", 9)  # so that some rows are read before the damage
     rng, path, accepted = random.Random(5), tmp_path / "a.jsonl", 0
     rows = [{"v": at} for at in range(3)]
     with gzip.GzipFile("a name that no checksum covers", "wb", fileobj=(packed := io.BytesIO()), mtime=0) as file:
@@ -136,7 +137,7 @@ def plain_tu(files):
     try:
         tables = [
             [[float(cell) for cell in line.rstrip(", \t").split(",")] for line in lines if line.strip(", \t")]
-            for lines in (re.split("[\r\n]", content.decode("ascii")) for content in files.values())
+            for lines in (re.split("[\r\n]", content.decode("ascii").replace("_", "?")) for content in files.values())
         ]
         edges, owners, x, edge_attr, y = (np.array(table) for table in tables)
     except ValueError:
@@ -170,7 +171,8 @@ def test_tu_files_are_read_as_by_hand(tmp_path):
     }
     for _ in range(ROUNDS):
         victim = rng.choice(list(sound))
-        files = sound | {victim: damaged(sound[victim], rng)}
+        other_number = sound[victim].replace(b"2", rng.choice([b"2.5", b"2.0", b"0", b"3", b"5", b"-2"]), 1)
+        files = sound | {victim: damaged(sound[victim], rng) if rng.random() < 0.8 else other_number}
         for part, content in files.items():
             (tmp_path / f"F_{part}.txt").write_bytes(content)
         graphs, expected = outcome(read_tu, tmp_path), plain_tu(files)
