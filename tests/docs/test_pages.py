@@ -1,17 +1,21 @@
 """The manual's sessions give the output that it shows, and its links lead somewhere."""
 
+import json
 import re
 import shlex
 import sys
 import types
 
 import pytest
+import torch
 
 from graphfeed_common import roles
 from graphfeed_server.cli.commands import cli
+from graphfeed_server.progress import Progress
 from graphfeed_server.readers import formats
-from support.loads import refusal, whole, written
-from support.servers import ROOT, run
+from graphfeed_server.rules.packed import write_pack
+from support.loads import refusal, saved, whole, written
+from support.servers import ROOT, load, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.S | re.M)
@@ -73,6 +77,15 @@ def test_the_reference_has_every_flag():
     assert flags <= set(re.findall(r"--[\w-]+", (ROOT / "docs/reference/commands.md").read_text()))
 
 
+def test_the_reference_has_every_key_of_a_manifest(tmp_path):
+    sample = {"x": [1, 0.5], "edge_index": [[0], [1]], "name": "a", "adj": torch.eye(2).to_sparse()}
+    write_pack(*load(saved([sample, None, sample])), tmp_path, [], Progress())
+    keys = set()
+    json.loads((tmp_path / "manifest.json").read_text(), object_hook=keys.update)
+    assert {"decimals", "entries", "hashed_as"} <= keys
+    assert keys <= set(re.findall(r'[`".](\w+)(?=[`".])', (ROOT / "docs/reference/formats.md").read_text()))
+
+
 def contributors_code(start):
     (code,) = [text for language, text in blocks("contributing.md") if language == "python" and text.startswith(start)]
     return code
@@ -92,10 +105,11 @@ def test_a_format_takes_one_module_and_one_row(monkeypatch):
 
 
 def test_a_convention_takes_one_row(monkeypatch, request):
-    path = written('{"x": [[1.5], [2.5]], "connectivity": [[0, 1, 1], [1, 0, 1]]}\n' * 2, "graphs.jsonl")
-    assert whole(path)["connectivity"].max() == 1  # not offset yet
+    graphs = [{"x": [1, 2], "connectivity": [[0], [1]]}, {"x": [3, 4, 5], "connectivity": [[0, 1, 2], [1, 2, 0]]}]
+    path = saved(graphs)
+    assert "--rule connectivity=index" in refusal(path)
     row = eval(contributors_code("Convention("), dict(vars(roles)))
     monkeypatch.setattr(roles, "CONVENTIONS", (*roles.CONVENTIONS, row))
     roles._roles_of.cache_clear()
     request.addfinalizer(roles._roles_of.cache_clear)
-    assert whole(path)["connectivity"].tolist() == [[0, 1, 1, 2, 3, 3], [1, 0, 1, 3, 2, 3]]
+    assert whole(path)["connectivity"].tolist() == [[0, 2, 3, 4], [1, 3, 4, 2]]
