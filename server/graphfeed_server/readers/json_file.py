@@ -30,7 +30,8 @@ _LINES_NAME = re.compile(r"\.(jsonl|jsonlines|ndjson)(\.gz)?$", re.IGNORECASE)
 _FILLED_LINE = re.compile(rb"\S[^\n]*")
 _CLOSING_LINE = re.compile(rb"\n[\]}]")  # only pretty-printing puts a closing bracket first
 _ARRAY_START = re.compile(rb"\s*\[\s*(.?)")
-_BETWEEN_VALUES = re.compile(r"[\]}][\s\ufeff]*[\[{]")  # one value has this only in its strings
+_AFTER_OBJECT = re.compile(r"\}[\s\ufeff]*[\[{]")  # within one value, only a string has this
+_COMMA_BEFORE_VALUE = re.compile(r',[ \n]*(?=[\[{"\d-])')
 _GAP = re.compile("[ \t\n\ufeff]*")  # joining files with `cat` leaves their byte order marks inside
 _TOO_DEEP = f"lists and objects are nested more than {MAX_NESTING} deep"
 _SYNTAX_REMEDY = "Correct the JSON, or copy the file again if it is cut off."
@@ -152,7 +153,8 @@ class _Values:
         self._last_length, self._ended = 0, False
 
     def one_after_another(self) -> Iterator[_Sized]:
-        self._read_on(MAX_JSON_SAMPLE_BYTES + 1, until=_BETWEEN_VALUES)  # a lone value is then parsed only once
+        if self._peek() == "{" and not _AFTER_OBJECT.search(self._text):  # a lone object is then parsed only once
+            self._read_on(MAX_JSON_SAMPLE_BYTES + 1, until=_AFTER_OBJECT)
         while mark := self._peek():
             value = self._next(MAX_NESTING)
             if mark not in "[{" and self._peek():  # such as a table of numbers, or an id before each object
@@ -166,6 +168,9 @@ class _Values:
             if mark in ",]":
                 raise self._error("a comma has no value beside it")
             yield self._next(MAX_NESTING - 1)
+            while comma := _COMMA_BEFORE_VALUE.match(self._text, self._at):  # the usual case, in one step
+                self._at = comma.end()
+                yield self._next(MAX_NESTING - 1)
             if not self._take(",") and (more := not self._take("]")) and self._peek():
                 raise self._error(f"not valid JSON (expecting a comma) at {_text_at(self._text, self._at)}")
         if more:
@@ -248,7 +253,8 @@ class _Values:
 def _parse(text: str, start: int, levels: int) -> tuple[Any, int]:
     """A value, and where it ends. Raises RecursionError if it has more levels."""
     value, end = _DECODER.raw_decode(text, start)
-    if text.count("[", start, end) + text.count("{", start, end) > levels and _is_deeper([value], levels):
+    brackets = end - start > 2 * levels and text.count("[", start, end) + text.count("{", start, end)
+    if brackets > levels and _is_deeper([value], levels):
         raise RecursionError
     return value, end
 
