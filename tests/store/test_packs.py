@@ -18,6 +18,7 @@ from graphfeed import GraphFeedError
 from graphfeed_server.progress import Progress
 from graphfeed_server.rules.packed import write_pack
 from graphfeed_server.store.pack import claim_folder
+from support.exact import exactly
 from support.graphs import assert_right, assert_same, random_graphs
 from support.loads import assert_holds, assert_says, batches, refusal, saved, whole
 from support.servers import data_server, load, serve_here
@@ -194,3 +195,32 @@ def test_a_pack_is_refused_another_padding_value(tmp_path):
     folder = packed(saved([{"a": [1]}, {"a": [1, 2]}]), tmp_path, rule="a=pad:-100")
     assert "not made with --rule a=pad." in refusal(folder, rule="a=pad")
     assert len(load(folder, rule="a=pad:-100")[0]) == 2
+
+
+def version_2_samples():
+    """What the fixture was packed from, with VERSION_2_OPTIONS. It has every form, and every kind of field."""
+
+    def sample(n):
+        edges = tensor([[0, n], [n, 1], [1, 0]][: 4 - n])
+        graph = {"pos": torch.full((n + 1, 3), n / 2), "edge_index": edges, "reverse": torch.arange(4 - n).flip(0)}
+        rest = {"energy": n / 3, "rounded": [n / 10, n, True], "kind": "ab"[n % 2], "pair": (np.int16(n), {"set": {n}})}
+        return graph | rest | {"bag": torch.eye(2).to_sparse(), "note": f"n{n}"} | ({"y": [n]} if n != 2 else {})
+
+    return [sample(1), None, sample(2), sample(3), {"odd": 1}]
+
+
+VERSION_2 = VERSION_1.with_name("pack_v2")
+VERSION_2_OPTIONS = {"rule": "reverse=index:edges,kind=category", "fill": "y=-1", "drop": "pair.1", "skip_bad": True}
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+@pytest.mark.filterwarnings("ignore:graphfeed")
+def test_a_version_2_pack_gives_its_batches_and_its_samples(mmap):
+    source = saved(samples := version_2_samples())
+    (dataset,) = load(VERSION_2, mmap=mmap)
+    assert dataset.fingerprint == load(source, **VERSION_2_OPTIONS)[0].fingerprint
+    assert_same(batch := whole(VERSION_2, mmap=mmap), whole(source, **VERSION_2_OPTIONS))
+    assert_holds(batch, reverse=tensor([2, 1, 0, 4, 3, 5]), y=tensor([1, -1, 3]))
+    assert [dataset.store.sample(at) for at in (1, 4)] == [None, {"odd": 1}]
+    for at in (0, 2, 3):
+        assert exactly(dataset.store.sample(at)) == exactly(samples[at] | {"pair": samples[at]["pair"][:1]})

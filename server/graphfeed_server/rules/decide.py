@@ -248,7 +248,7 @@ class Decider:
 
         wrong = (lowest < 0) | (highest[:, 0] >= counts[0]) | (highest[:, 1] >= counts[1])
         remedy = ""
-        if not item.rule and not roles.has(item.key, Role.SURE_INDEX):
+        if (not item.rule or item.axis is not None) and not roles.has(item.key, Role.SURE_INDEX):
             remedy = f"If it holds no node numbers, pass --rule {item.name}={shapes.plain_rule(item, self._kept())}."
         self._faults.samples(np.flatnonzero(wrong & self._kept()), item.name, problem, remedy)
 

@@ -276,7 +276,7 @@ class GraphFinder:
                 return name
         if wanted == "edges":
             return EDGES
-        usable = [name for name, item in self._by_name.items() if self._can_count(item)]
+        usable = [name for name, item in self._by_name.items() if self._can_count(item) and not self._is_index(item)]
         problem = f"its --rule counts nodes in {wanted}, which is no tensor or count."
         raise self._faults.stop(index_name, problem, choices(wanted, [*usable, "edges"]))
 

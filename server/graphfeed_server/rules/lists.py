@@ -1,5 +1,6 @@
 """Values that are no tensors, as the wire carries them in a `list` field."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -35,16 +36,18 @@ class WireValues:
         if len(forms) == 1 and type(form := forms[0]) is Encoded and form.is_plain:
             return cls(form.data, *(store.values(ref, form.count) for ref in (form.positions, form.start, form.length)))
         copies, encode = Gatherer(item.name, context, 1), wire.encoder(_simplify)
+        problems: dict[int, str] = {}
         for chunk, positions in saved_values(store, item, forms, context):
             for value, position in zip(chunk, positions):
                 try:
                     packed = encode(value)
                 except ENCODING_ERRORS as error:
-                    remedy = "To keep it, convert it with --preprocess."
-                    remedy += f" Or pass --drop {saved_name(item)}." if item.family else ""
-                    context.faults.sample(position, item.name, f"cannot be sent to a trainer: {error}.", remedy)
+                    problems[position] = sys.intern(f"cannot be sent to a trainer: {error}.")
                 else:
                     copies.put([packed], [len(packed)], [position], max(context.share_from, 256))
+        drop = f" Or pass --drop {saved_name(item)}." if item.family else ""
+        remedy = f"To keep it, convert it with --preprocess.{drop}"
+        context.faults.samples(sorted(problems), item.name, problems.__getitem__, remedy)
         found, starts, lengths = copies.numbers()
         return cls(copies.buffer.array(BYTE), found, starts, lengths[:, 0])
 

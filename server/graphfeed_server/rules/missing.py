@@ -121,7 +121,8 @@ def _sibling_lengths(family: Family | None, item: Item, *, only_graph: bool) -> 
     """The likeliest first: the edges for a field that is named after them, and otherwise the nodes."""
     graph_roles = Role.NODE_COUNT | Role.NODE_DATA | Role.EDGES
     first = Role.EDGES if roles.has(item.key, Role.OF_EDGES) else graph_roles & ~Role.EDGES
-    others = [each for each in (family.items.values() if family else ()) if each is not item and each.leaf.dtype]
+    around = [each for outer in (family.lineage() if family else ()) for each in outer.items.values()]
+    others = [each for each in around if each is not item and each.leaf.dtype]
     lengths: list[np.ndarray] = []
     for other in sorted(others, key=lambda each: (each.fill is not None, not roles.has(each.key, first))):
         leaf = other.leaf
