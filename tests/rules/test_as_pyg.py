@@ -110,7 +110,7 @@ def check_generated_graphs(place, fields, seed):
     graphs = [graph_of(place, fields, nodes, edges) for nodes, edges in [(4, 7), (6, 5), (5, 9), (7, 4)]]
     try:
         theirs = flat(Batch.from_data_list(graphs))
-    except (RuntimeError, IndexError, ValueError, NotImplementedError):
+    except (RuntimeError, IndexError, ValueError, NotImplementedError, AssertionError, TypeError):  # PyG cannot batch them
         return
     try:
         batch, said = batch_and_warnings(saved(graphs) if place is not Stacking and seed % 2 else live(graphs))

@@ -192,7 +192,8 @@ class Decider:
         if leaf.ndim > 1:
             axis = shapes.edge_axis(item, self._faults) if item.axis is None else axis
             leaf.shapes[~leaf.shapes.all(1), axis] = 0
-            shapes.require_widths(name, leaf.shapes, axis, self._faults, "All samples need one layout.")
+            otherwise = f" If it is no index, pass --rule {name}=pad." * (not _is_beyond_doubt(item))
+            shapes.require_widths(name, leaf.shapes, axis, self._faults, f"All samples need one layout.{otherwise}")
             leaf.shapes[~self._kept()] = 0
         width = int(leaf.shapes[:, 1 - axis].max()) if leaf.ndim == 2 else 0
         is_bipartite = item.counts[0] != item.counts[1]
@@ -248,7 +249,7 @@ class Decider:
 
         wrong = (lowest < 0) | (highest[:, 0] >= counts[0]) | (highest[:, 1] >= counts[1])
         remedy = ""
-        if (not item.rule or item.axis is not None) and not roles.has(item.key, Role.SURE_INDEX):
+        if (not item.rule or item.axis is not None) and not _is_beyond_doubt(item):
             remedy = f"If it holds no node numbers, pass --rule {item.name}={shapes.plain_rule(item, self._kept())}."
         self._faults.samples(np.flatnonzero(wrong & self._kept()), item.name, problem, remedy)
 
@@ -300,6 +301,11 @@ class Decider:
                     f"If it is not meant to match the nodes, pass --rule {name}=index.",
                 )
         return Decision("list", sparse_rule=rule)
+
+
+def _is_beyond_doubt(item: Item) -> bool:
+    """Then no message should suggest that it is no index."""
+    return roles.has(item.key, Role.SURE_INDEX) and roles.has(item.key, Role.NAMES_ITS_NODES)
 
 
 def graph_around(item: Item) -> Family | None:

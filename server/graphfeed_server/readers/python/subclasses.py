@@ -36,7 +36,7 @@ def answers_of(data: Any, store: Any) -> dict[str, np.ndarray] | None:
         elif not isinstance(value, str | None):
             answer = _answer(data, store, key, value)
             if is_tensor or (answer[1:].any() and key != "num_nodes"):
-                answers[key] = answer
+                answers[key] = answer if is_tensor or isinstance(value, int) else _STRANGE
     return answers
 
 
@@ -71,6 +71,8 @@ def _is_batched_as_usual(data: Any, base: Any, store: Any, key: str, value: Any)
         return all(_is_batched_as_usual(data, base, store, key, item) for item in value)
     if not isinstance(value, torch.Tensor | int | float):
         return True
+    if isinstance(value, torch.Tensor) and value.layout != torch.strided:  # which PyG never offsets
+        return bool(data.__cat_dim__(key, value, store) == base.__cat_dim__(data, key, value, store))
     answers = [
         (kind.__cat_dim__(data, key, value, store), kind.__inc__(data, key, value, store))
         for kind in (type(data), base)
