@@ -37,6 +37,7 @@ KINDS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*leaves it empty")
 @pytest.mark.parametrize("name", KINDS)
 @pytest.mark.parametrize("lacks", [{}, None], ids=["absent", "None"])
 def test_a_filled_field_is_as_if_it_had_been_written_out(name, lacks):
@@ -103,3 +104,33 @@ def test_the_command_a_pack_and_launch_take_fill_and_dtype(tmp_path):
         graphfeed.RemoteGraphDataset(None, 2, device="cpu") as data,
     ):
         assert_holds(next(iter(data)), **expected)
+
+
+def cycle(nodes, edges, **fields):
+    return {"x": torch.ones(nodes, 1), "edge_index": torch.zeros(2, edges).long(), **fields}
+
+
+@pytest.mark.parametrize(
+    ("name", "rule", "rows"),
+    [
+        ("bond_length", "", 5),
+        ("charge", "", 2),
+        ("q", "q=concat:edges", 5),
+        ("q", "q=concat:nodes", 2),
+        ("q", "q=concat", 3),
+    ],
+)
+def test_rows_that_could_follow_several_things_go_by_the_name_or_draw_a_question(name, rule, rows):
+    source = saved([cycle(3, 3, **{name: torch.ones(3)}), cycle(2, 5)])
+    if rule:
+        assert f"--rule {rule}" in refusal(source, fill=f"{name}=7")
+    assert whole(source, fill=f"{name}=7", rule=rule)[name].tolist() == [1] * 3 + [7] * rows
+
+
+def test_filled_rows_follow_any_index_and_a_single_number_stays_one():
+    def graph(pairs, **fields):
+        return cycle(9, 8, edge_label_index=torch.zeros(2, pairs).long(), **fields)
+
+    own = [graph(n, edge_label=torch.ones(n), class_index=tensor([n])) for n in (1, 4)]
+    batch = whole(saved([*own, graph(5)]), fill="edge_label=-1,class_index=-1", rule="class_index=concat")
+    assert_holds(batch, edge_label=tensor([1.0] * 5 + [-1] * 5), class_index=tensor([1, 4, -1]))

@@ -162,6 +162,6 @@ def test_inspect_says_why():
         "pair.edge_index": "its name says that it numbers nodes; offset by the nodes of pair.x",
         "pair.y": "a tensor of a graph",
         "ids": "its shape varies, outside a graph",
-        "tag": "its values are no tensors",
+        "tag": "it holds no tensors",
         "w": "--rule says so",
     }

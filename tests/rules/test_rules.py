@@ -233,7 +233,7 @@ FAULTS = {
     "other layout": ("edge_index", torch.zeros(5, 2).long(), "[5, 2]"),
     "other width": ("x", torch.zeros(len(GRAPHS[0]["x"]), 4), "4]"),
     "other dtype": ("x", GRAPHS[0]["x"].double(), "float64"),
-    "other rank": ("y", GRAPHS[0]["y"][:, None], "1 dimensions"),
+    "other rank": ("y", GRAPHS[0]["y"][:, None], "1-D"),
     "a row short": ("y", GRAPHS[0]["y"][1:], "nodes"),
     "None": ("y", None, "not a tensor"),
     "a fraction": ("y", [0.5] * len(GRAPHS[0]["y"]), "int64"),

@@ -37,7 +37,7 @@ def build_dataset(name: str, store: Store, context: Context, options: Options) -
     finder.mark()
     decider = Decider(faults, finder.counts)
     decider.decide(root)
-    for item in (item for item in items if not item.rule):
+    for item in items:
         if doubt := difference_from_pyg(item, decider, faults.kept()) or doubt_about(item, decider, context):
             context.warn(doubt)
 

@@ -62,7 +62,7 @@ def cast(piece: Piece, dtype: str, name: str, context: Context, *, is_wanted: bo
                     f"{back[at].item()!r}. Pass --dtype {name}=float64 to keep it, "
                     f"or --dtype {name}={dtype} to accept that."
                 )
-    wider = "float64" if data.dtype.kind != "c" and data.dtype.kind not in "iu" else piece.dtype
+    wider = piece.dtype if data.dtype.kind == "c" or (data.dtype.kind in "iu" and not is_float) else "float64"
     owners.report(name, dtype, f"Or pass --dtype {name}={wider}.")
     del result
     return replace(piece, dtype=dtype, data=data if can_serve else narrowed(buffer, target, context), decimals=0)

@@ -10,9 +10,10 @@ from graphfeed_protos.dtypes import DTYPES
 
 from ..store.faults import Faults
 from . import indexes, pyg, shapes
+from .counts import EDGES, Counts, is_diagonal
 from .evidence import mostly
 from .fills import fill_bytes
-from .graphs import EDGES, Counts, is_diagonal, other_end_of
+from .graphs import other_end_of
 from .shapes import ambiguous_index
 from .tree import Family, Item
 
@@ -66,15 +67,17 @@ class Decider:
         if leaf.sparse:
             return self._sparse(item, graph)
         if not leaf.dtype:
-            item.reason = item.reason or "its values are no tensors"
+            item.reason = item.reason or "it holds no tensors"
             return Decision("list")
         if item.counts:
             return self._index(item, graph)
         if rule and rule.name == "index":
             raise self._faults.stop(item.name, "an index needs nodes beside it.", "Make each sample a dict.")
-        if not leaf.ndim:
+        if not leaf.ndim and not (rule and rule.name == "concat" and rule.argument):
             item.reason = item.reason or "one number for each sample"
             return Decision("stack")
+        if not leaf.ndim:
+            raise self._faults.stop(item.name, "is one number, and has no rows.", f"Pass --rule {item.name}=stack.")
         join = rule.name if rule and rule.name != "category" else self._default(item, graph)
         if join == "pad":
             return self._pad(item)
@@ -100,7 +103,7 @@ class Decider:
         leaf, way = item.leaf, pyg.way_of(item)
         shape = shapes.common_shape(leaf.shapes[self._kept()])
         if leaf.is_integer and not item.rule and (doubt := self._doubt(item, graph, shape)) is not None:
-            raise ambiguous_index(item, self._faults, doubt, in_graph=bool(graph))
+            raise ambiguous_index(item, self._faults, doubt, in_graph=bool(graph), partner=other_end_of(item))
         if not graph:
             item.reason = item.reason or f"its shape {'varies' if None in shape else 'is fixed'}, outside a graph"
             return "pad" if None in shape else "stack"
@@ -113,7 +116,7 @@ class Decider:
         if not graph or not family:
             return " (its shape is [2, E])" if shape == (2, None) and family and family.kind != "dict" else None
         if way:  # PyG has no doubts, but its way has not fitted these values
-            return " (PyG would offset it)" if way.offset_by else None
+            return " (PyG would offset it)" if way.is_plainly_offset else None
         if partner := other_end_of(item):
             return f" (it stands beside {partner})"
         if roles.has(item.key, Role.INDEX) or (None in shape and roles.has(item.key, Role.MAYBE_INDEX)):
@@ -249,7 +252,7 @@ class Decider:
 
         wrong = (lowest < 0) | (highest[:, 0] >= counts[0]) | (highest[:, 1] >= counts[1])
         remedy = ""
-        if (not item.rule or item.axis is not None) and not _is_beyond_doubt(item):
+        if (not item.rule or item.is_by_subclass) and not _is_beyond_doubt(item):
             remedy = f"If it holds no node numbers, pass --rule {item.name}={shapes.plain_rule(item, self._kept())}."
         self._faults.samples(np.flatnonzero(wrong & self._kept()), item.name, problem, remedy)
 

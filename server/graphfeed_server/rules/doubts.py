@@ -19,7 +19,8 @@ _ENOUGH_SAMPLES = 8  # to tell a short table of codes from one of nodes
 
 
 def doubt_about(item: Item, decider: Decider, context: Context) -> str | None:
-    """For a field that nobody gave a rule."""
+    if item.rule:
+        return _transposed(item, decider) if item.is_by_subclass else None
     decision, leaf, kept = decider.decisions[item], item.leaf, context.faults.kept()
     if not leaf.dtype:
         return None if leaf.sparse else _numbers_in_disguise(item, context)
@@ -45,15 +46,13 @@ def _codes_in_an_index(item: Item, decider: Decider, kept: np.ndarray) -> str | 
     remedy = f"Pass --rule {name}=index if it holds node numbers, or --rule {name}={plain_rule(item, kept)} if not."
     if item.counts[0] not in decider.counts.nodes:
         starts_at_0 = all(leaf.values(at).min() == 0 for at in np.flatnonzero(kept & leaf.shapes.all(1))[:100])
+        if starts_at_0:
+            return None
         return (
-            None
-            if starts_at_0
-            else (
-                f"{name} is offset by the largest values before it, as PyG does for a name with batch in it. "
-                f"If it should keep its values, pass --rule {name}={plain_rule(item, kept)}."
-            )
+            f"{name} is offset by the largest values before it, as PyG does for a name with batch in it. "
+            f"If it should keep its values, pass --rule {name}={plain_rule(item, kept)}."
         )
-    if leaf.is_scalar:
+    if leaf.is_scalar or (leaf.ndim == 1 and (leaf.shapes[kept] == 1).all()):
         return (
             f"{name} is offset by the nodes of the graphs before it, as PyG does for a name with index in it. {remedy}"
         )

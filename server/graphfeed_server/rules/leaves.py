@@ -10,6 +10,7 @@ from graphfeed_common.store import Arrays, Encoded, Form, Ref, SparseTensors, St
 from graphfeed_protos.dtypes import DTYPES
 
 from .. import memory
+from ..options import Rule
 from ..store.context import Context
 from . import casting, categories, rectangles
 from .casting import Piece
@@ -54,6 +55,10 @@ class LeafMaker:
         if self._sparse:
             return self._sparse_leaf(self._sparse[0])
         if self._rule == "category":
+            if item.dtype not in (None, "int32", "int64"):  # another dataset may add any number of names
+                raise self._faults.stop(
+                    item.name, "has codes, which are int64 or int32.", "Pass one of those as its --dtype."
+                )
             pieces, names = categories.coded(saved_values(self._store, item, self._forms, context), item.name, context)
             return replace(self._tensor_leaf(pieces, item.dtype or "int64"), categories=names, holder="")
         if self._rule == "list":
@@ -63,8 +68,25 @@ class LeafMaker:
         dtype = item.dtype or (kind[0] if kind else None)
         if self._others and (dtype := self._add_python_values(pieces, dtype)) is None:
             return self._list_leaf()
+        if self._tensors and not item.dtype and not any(len(self._filled(each)) for each in pieces):
+            dtype = None  # an empty tensor has a dtype of its own, and an empty list has not
         leaf = self._tensor_leaf(pieces, dtype, kind)
+        if self._is_ragged_for_pyg(leaf):
+            item.rule, item.reason = Rule("list"), "its width varies, and PyG keeps it in a list too"
+            self._values = WireValues.of(self._store, item, self._forms, context)
+            return self._list_leaf()
         return leaf if kind or not self._others else replace(leaf, holder="python")
+
+    def _is_ragged_for_pyg(self, leaf: Leaf) -> bool:
+        """PyG joins no numpy arrays or lists of numbers, so its graphs may hold ones that cannot be joined."""
+        item = self._item
+        if not (item.family and item.family.is_pyg) or item.rule or item.dtype or leaf.holder == "tensor":
+            return False
+        if leaf.ndim < 2 or roles.has(item.key, _ALWAYS_TENSORS | Role.INDEX):
+            return False
+        widths = leaf.shapes[self._present() & leaf.shapes.all(1), 1:]
+        counts = np.unique(widths, axis=0, return_counts=True)[1]
+        return len(counts) > 1 and not self._faults.would_skip(len(widths) - int(counts.max()))
 
     def _present(self) -> np.ndarray:
         return self._faults.kept() & ~self._item.lacking
@@ -105,10 +127,9 @@ class LeafMaker:
         for kind, found in odd:
             piece = next(each for each in pieces if found[0] in each.positions)
             shape = piece.shapes[piece.positions.searchsorted(found[0])].tolist()
-            problem = (
-                f"is {kind[0]} of shape {shape}, but in other samples it is {usual[0]} with {usual[1]} dimensions."
-            )
+            problem = f"is {kind[0]} of shape {shape}, but in other samples it is {usual[0]} in {usual[1]}-D."
             common = casting.promoted(dtypes, as_torch=True) if kind[1] == usual[1] else None
+            common = common and ("int64" if roles.has(item.key, Role.EDGES) else common)
             remedy = f"Or pass --dtype {item.name}={common}. " * bool(common) + self._or_list
             alike = sum(len(found) for _, found in odd)
             self._faults.samples(found, item.name, lambda _, problem=problem: problem, remedy.strip(), alike)  # type: ignore[misc]

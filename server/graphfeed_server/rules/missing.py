@@ -17,7 +17,8 @@ from ..store.gatherers import BYTE
 from .casting import concatenated
 from .fills import fill_bytes
 from .shapes import common_shape
-from .tree import Family, Item, Leaf
+from .static_rows import rows_suggested_by
+from .tree import Item, Leaf
 
 
 def fill_in(items: list[Item], context: Context) -> None:
@@ -85,7 +86,7 @@ def _fill(item: Item, value: Any, context: Context) -> None:
     if not leaf.dtype:
         unit, shapes = np.frombuffer(wire.encoder(str)(value), BYTE), np.ones((lacking.sum(), 1), np.int64)
     elif (raw := fill_bytes(value, DTYPES[leaf.dtype])) is not None:
-        unit, shapes = raw.view(DTYPES[leaf.dtype]), _shapes_for(item, context.faults.kept() & ~lacking)
+        unit, shapes = raw.view(DTYPES[leaf.dtype]), _shapes_for(item, context)
     else:
         problem = f"is {leaf.dtype}, which cannot hold the --fill value {value}."
         raise stop(item.name, problem, f"Choose another value, or pass --dtype {item.name}=float64.")
@@ -100,36 +101,75 @@ def _fill(item: Item, value: Any, context: Context) -> None:
     leaf.data = concatenated([leaf.data, np.tile(unit, sizes.sum() // len(unit))], dtype, context)
 
 
-def _shapes_for(item: Item, present: np.ndarray) -> np.ndarray:
+def _shapes_for(item: Item, context: Context) -> np.ndarray:
     """A dimension follows another field's if it does wherever both are. If not, it is the usual one, or else empty."""
-    leaf = item.leaf
+    leaf, rule, present = item.leaf, item.rule, context.faults.kept() & ~item.lacking
     usual = common_shape(leaf.shapes[present]) if present.any() else ()
     shapes = np.tile(np.array([size or 0 for size in usual], np.int64), (item.lacking.sum(), 1))
-    is_index = roles.has(item.key, Role.INDEX | Role.EDGES) or (item.rule and item.rule.name == "index")
-    if is_index and leaf.ndim and leaf.is_plain_integer:
+    if _is_index(item) and leaf.ndim and usual != (1,):
         return 0 * shapes  # a made-up edge would be a real one to a model
-    for dim, size in enumerate(usual):
-        if size is None or (size > 1 and not dim):
-            for lengths in _sibling_lengths(item.family, item, only_graph=size is not None):
-                if (lengths == leaf.shapes[:, dim])[present].all():
-                    shapes[:, dim] = lengths[item.lacking]
-                    break
+    for dim, size in enumerate(usual if item.lacking.any() and not (rule and rule.name == "stack") else ()):
+        found = [
+            (what, lengths[item.lacking])
+            for what, lengths in _lengths_around(item)
+            if (lengths == leaf.shapes[:, dim])[present].all() and (size is None or (what and not dim))
+        ]
+        if size is not None:
+            found.insert(0, ("fixed", shapes[:, dim]))
+        if found:
+            shapes[:, dim] = _choose(item, found, context)
+        elif not rule:
+            context.warn(
+                f"{item.name} has a length of its own in each sample, so --fill leaves it empty where it is lacking. "
+                f"Pass --rule {item.name}=concat or pad to confirm that."
+            )
     return shapes
 
 
-def _sibling_lengths(family: Family | None, item: Item, *, only_graph: bool) -> list[np.ndarray]:
-    """The likeliest first: the edges for a field that is named after them, and otherwise the nodes."""
-    graph_roles = Role.NODE_COUNT | Role.NODE_DATA | Role.EDGES
-    first = Role.EDGES if roles.has(item.key, Role.OF_EDGES) else graph_roles & ~Role.EDGES
-    around = [each for outer in (family.lineage() if family else ()) for each in outer.items.values()]
-    others = [each for each in around if each is not item and each.leaf.dtype]
-    lengths: list[np.ndarray] = []
-    for other in sorted(others, key=lambda each: (each.fill is not None, not roles.has(each.key, first))):
+def _choose(item: Item, found: list[tuple[str, np.ndarray]], context: Context) -> np.ndarray:
+    """Among lengths that all match in the samples that have the field."""
+    found = [pair for pair in found if pair[0]] or found
+    if all(np.array_equal(lengths, found[0][1]) for _, lengths in found):
+        return found[0][1]
+    rule, is_fixed = item.rule, found[0][0] == "fixed"
+    if rule and rule.name == "concat" and rule.argument:
+        wanted = rule.argument
+    elif is_fixed and (rule or (found[0][1] == 1).all()) and not roles.has(item.key, Role.OF_EDGES | Role.OF_NODES):
+        wanted = "fixed"
+    else:
+        wanted = rows_suggested_by(item.key)
+    if chosen := [lengths for what, lengths in found if what == wanted]:
+        return chosen[0]
+    readings = {what: "concat" if what == "fixed" else f"concat:{what}" for what, _ in found if what}
+    if not readings:  # sequences
+        return found[0][1]
+    raise context.faults.stop(
+        item.name,
+        f"the samples that have it do not show how many rows --fill should give it: {' or '.join(readings)}.",
+        "Pass " + ", or ".join(f"--rule {item.name}={each}" for each in readings.values()) + ".",
+    )
+
+
+def _is_index(item: Item) -> bool:
+    return (
+        item.rule.name == "index"
+        if item.rule
+        else item.leaf.is_integer and roles.has(item.key, Role.INDEX | Role.EDGES)
+    )
+
+
+def _lengths_around(item: Item) -> list[tuple[str, np.ndarray]]:
+    """Of the other fields, the nearest first: "nodes", "edges" or "", and a number for each position."""
+    around = [each for family in (item.family.lineage() if item.family else ()) for each in family.items.values()]
+    found: list[tuple[str, np.ndarray]] = []
+    for other in (each for each in around if each is not item and not (each.fill is not None and each.lacking.any())):
         leaf = other.leaf
         if roles.has(other.key, Role.NODE_COUNT) and leaf.is_integer and len(leaf.data):
-            lengths.append(leaf.data[leaf.starts].astype(np.int64))
-        elif roles.has(other.key, Role.EDGES):
-            lengths += [sizes for sizes in leaf.shapes.T[::-1] if leaf.ndim == 1 or (sizes[sizes > 0] != 2).any()]
-        elif leaf.ndim and (not only_graph or roles.has(other.key, graph_roles)):
-            lengths.append(leaf.shapes[:, 0])
-    return lengths
+            found.append(("nodes", leaf.data.take(leaf.starts, mode="clip").astype(np.int64)))
+        elif leaf.dtype and _is_index(other):
+            found += [
+                ("edges", sizes) for sizes in leaf.shapes.T[::-1] if leaf.ndim == 1 or (sizes[sizes > 0] != 2).any()
+            ]
+        elif leaf.rows is not None:
+            found.append(("nodes" if roles.has(other.key, Role.NODE_DATA | Role.ADJACENCY) else "", leaf.rows))
+    return found

@@ -8,23 +8,21 @@ from . import pyg
 from .decide import Decider
 from .indexes import range_of
 from .shapes import common_shape, voters
-from .tree import Family, Item
+from .tree import Family, Item, items_in
 
 
 def difference_from_pyg(item: Item, decider: Decider, kept: np.ndarray) -> str | None:
-    """For a field that nobody gave a rule."""
     way, leaf, name, decision = pyg.way_of(item), item.leaf, item.name, decider.decisions[item]
-    if not way or item.key == pyg_names.NODE_COUNT:
+    if not way or item.rule or item.key == pyg_names.NODE_COUNT:
         return None
     ours = decision.sparse_rule or decision.join
     keep = f"Pass --rule {name}={ours} to keep this."
     if whole := _kept_as_list(item, way):
         if not leaf.dtype and not leaf.sparse:
             return None
-        return (
-            f"{name} is a tensor in a batch, where PyG would leave {whole.name} a list of each graph's value. "
-            f"{keep} For PyG's way, pass --rule {whole.name}=list."
-        )
+        is_needed = any(each.name in decider.counts.nodes or each.dtype for each in items_in(whole))
+        other = "" if is_needed else f" For PyG's way, pass --rule {whole.name}=list."
+        return f"{name} is a tensor in a batch, where PyG would leave {whole.name} a list. {keep}{other}"
     if leaf.sparse:
         theirs = "index" if pyg_names.is_diagonal(way.key) else "" if way.is_joined_last else "concat"
         other = f" For PyG's way, pass --rule {name}={theirs}." if theirs else ""
@@ -87,7 +85,7 @@ def _kept_as_list(item: Item, way: pyg.Way) -> Family | Item | None:
 
 
 def _nodes_as_pyg_counts(graph: Family, kept: np.ndarray) -> tuple[str, np.ndarray] | None:
-    if data := pyg.node_data_of(graph):
+    if data := pyg.node_data_of(graph, kept):
         leaf = data.leaf
         if data.key == pyg_names.NODE_COUNT:
             return data.name, leaf.data[leaf.starts]

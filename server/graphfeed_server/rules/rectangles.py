@@ -70,6 +70,8 @@ def pieces_of(chunks: Chunks, dtype: str, name: str, context: Context, remedy: s
             if flat is None:
                 others[position] = f"{reprlib.repr(value)} is not a tensor or a rectangle of numbers."
                 continue
+            if float in flat[2] and DTYPES[dtype].kind in "iu" and all(each % 1 == 0 for each in flat[0]):
+                flat = (list(map(int, flat[0])), flat[1], {int})  # float64 would round a large integer beside them
             exact = (
                 "float64"
                 if float in flat[2] or DTYPES[dtype].kind in "fc"

@@ -57,14 +57,17 @@ def plain_rule(item: Item, kept: np.ndarray) -> str:
     return "stack" if item.leaf.is_scalar or not shape else "pad" if None in shape[1:] else "concat"
 
 
-def ambiguous_index(item: Item, faults: Faults, hint: str = "", *, in_graph: bool = True) -> Exception:
+def ambiguous_index(
+    item: Item, faults: Faults, hint: str = "", *, in_graph: bool = True, partner: str | None = None
+) -> Exception:
     name = item.name
+    also = f",{item.family.items[partner].name}=index" if partner and item.family else ""
     edges = f"If it numbers edges, pass --rule {name}=index:edges. " * (in_graph and item.leaf.ndim == 1)
     return faults.stop(
         name,
         f"it may or may not hold node numbers{hint}, and a wrong guess would give wrong batches.",
-        f"If it does, pass --rule {name}=index (or index:NODES), which adds the nodes of the graphs before it. {edges}"
-        f"If not, pass --rule {name}={plain_rule(item, faults.kept()) if in_graph else 'pad'}.",
+        f"If it does, pass --rule {name}=index{also} (or index:NODES), which adds the nodes of the graphs before it. "
+        f"{edges}If not, pass --rule {name}={plain_rule(item, faults.kept()) if in_graph else 'pad'}.",
     )
 
 

@@ -42,7 +42,7 @@ def _mark_field(
     }
     if not like:
         return
-    what = (known.get(field.name) or _suggested_by(key)) if len(like) > 1 else next(iter(like))
+    what = (known.get(field.name) or rows_suggested_by(key)) if len(like) > 1 else next(iter(like))
     field.rows_tie = not what
     field.dims = tuple(like[what or "nodes"] if dim == field.axis else ref for dim, ref in enumerate(field.dims))
     is_float = DTYPES[field.dtype].kind == "f" or field.dtype == "bfloat16"
@@ -52,7 +52,7 @@ def _mark_field(
     )
 
 
-def _suggested_by(key: object) -> str:
+def rows_suggested_by(key: object) -> str:
     if roles.has(key, Role.OF_EDGES):
         return "edges"
     # The first word says most: bond_features, atom_weight.

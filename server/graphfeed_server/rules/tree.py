@@ -77,6 +77,7 @@ class Item:
     dtype: str | None = None  # the user's
     fill: str | None = None  # the user's
     reason: str = ""  # for its rule
+    is_by_subclass: bool = False
     leaf: Leaf = field(init=False)
     # Of an index: the names of the counts that offset its first row, and its other rows.
     counts: tuple[str, ...] = ()
@@ -260,7 +261,12 @@ class TreeReader:
             return ""
         child, name = family.node.children[key], child_name(family.name, key)
         drop = f"--drop {child_name(saved_name, child.saved_key)}"
-        if child.children or family.is_sequence or any(hasattr(form, "layout") for form in child.forms):
+        if (
+            roles.has(key, Role.NODE_COUNT)
+            or child.children
+            or family.is_sequence
+            or any(hasattr(form, "layout") for form in child.forms)
+        ):
             return f"Or pass {drop}."
         return f"Or pass --fill {name}=0, and a batch gains {name}_present; or pass {drop}."
 
