@@ -44,6 +44,8 @@ class Role(enum.Flag):
     NODE_KINDS = enum.auto()  # the same, as [N] integers or strings
     MODEL_STATE = enum.auto()  # the dict is a checkpoint
     LAYER_STATE = enum.auto()  # the same, if it has these and no others
+    SPLIT = enum.auto()  # as a word in a key, it names a split; each row is a different one
+    NEVER_A_SPLIT = enum.auto()  # such a key is a column, whatever words it has: train_mask
 
 
 class Convention(NamedTuple):
@@ -108,6 +110,12 @@ CONVENTIONS = (
     Convention(r"(.*_)?state_dict|optimizer_states?|.*\.(weight|bias|running_mean)", _.MODEL_STATE),
     Convention("weight", _.LAYER_STATE),
     Convention("bias", _.LAYER_STATE),
+    Convention("(?i)train(ing)?", _.SPLIT),
+    Convention("(?i)val(id|idation)?", _.SPLIT),
+    Convention("(?i)dev", _.SPLIT),
+    Convention("(?i)test(ing)?", _.SPLIT),
+    Convention("(?i)eval", _.SPLIT),
+    Convention(r".*(mask|\d).*|is_.*", _.NEVER_A_SPLIT),
     Convention("(num_nodes|x|pos).*", _.LIKELY_COUNTS),
     Convention(_word("ids?|uid|uuid|cid|idx|key|names?|code|zip|version|date|year|text|words?|tokens?|title"), _.TEXT),
     Convention("src", other_end="dst"),
@@ -138,6 +146,14 @@ def has(key: Any, roles: Role) -> bool:
 def names_with(roles: Role) -> list[str]:
     """In the table's order. Only for roles whose rows are plain names."""
     return [row.name for row in CONVENTIONS if row.roles & roles]
+
+
+def split_in(key: str) -> str | None:
+    """The same for `val` and `x_validation`, and another for `test`. None for a key that names no split."""
+    word = next((word for word in re.split("[_ -]", key[:_LONGEST_NAME]) if has(word, Role.SPLIT)), None)
+    if not word or has(key, Role.NEVER_A_SPLIT):
+        return None
+    return next(row.name for row in CONVENTIONS if row.roles & Role.SPLIT and re.fullmatch(row.name, word))
 
 
 def other_end(key: Any, siblings: Collection[Any]) -> str | None:

@@ -157,6 +157,7 @@ def test_brackets_in_strings_are_not_nesting(read):
         ("1 2\n3 4", r"line 1: not valid JSON \(extra data\) at '2'"),
         ('[{"a": 1}\n {"a": 2}\n]', "line 2: not valid JSON .*comma"),
         (b'{"a": 1}\n{"a": "caf\xe9"}\n', "line 2: the bytes e9 are not UTF-8"),
+        (b'{"a": 1}\r{"a": 2}\r\xe9', "line 3: the bytes e9 are not UTF-8"),
         (gzip.compress(b"[1, 2]", mtime=0)[:-3], "gzip data is cut off"),
         (gzip.compress(b"[1, 2]", mtime=0)[:-8] + bytes(8), "gzip data is corrupt"),
         (b"\x28\xb5\x2f\xfd", "zstd"),

@@ -116,6 +116,8 @@ def test_stored_tensors_are_loaded_only_to_be_cut():
     [
         ({"train": [A], "val": [B]}, "splits"),
         ({"train": A, "test": B}, "splits"),
+        ({"Training set": X, "validation-set": X}, "splits"),
+        ({"dev": X}, "splits"),
         ({"x_train": X, "y_train": Y, "x_test": X, "y_test": Y}, "splits"),
         (([A], [B]), "2 lists of samples"),
         ([[Graph(A)] * 50] * 2, "2 long lists"),

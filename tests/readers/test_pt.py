@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from graphfeed_protos.dtypes import DTYPES
-from graphfeed_server.readers.pt import file_image, pickle_scan, storages
+from graphfeed_server.readers.pt import file_image, loads, pickle_scan, storages
 from support.graphs import assert_right, assert_same, random_graphs
 from support.loads import assert_holds, assert_says, own, refusal, saved, whole, written
 from support.servers import load
@@ -230,3 +230,41 @@ def test_pickles_of_python_2(protocol):
         assert batch["row"].tolist() == [[-1.5, at] for at in range(3)]
         assert batch["score"].tolist() == [0, -1, -2]
     assert whole(plain)["raw"] == [bytes([255, at]) for at in range(3)]
+
+
+RECORD = np.dtype([("id", ">i2"), ("at", "M8[D]"), ("pos", "f4", (2,)), ("inner", [("name", "U2")])], align=True)
+ODD_VALUES = [
+    np.array(["2020-01-01T12:00", "NaT"], "datetime64[ns]"),
+    np.array([[3], [4]], ">m8[5s]"),
+    np.datetime64("2020-01-01"),
+    np.datetime64("NaT"),
+    np.array([(1, "2021-02-03", [2, 3], ("ab",))] * 2, RECORD),
+]
+
+
+@pytest.mark.parametrize("protocol", [0, 2, 5])
+def test_dates_records_and_empty_scalars_are_read_as_pickle_reads_them(protocol):
+    for value in [*ODD_VALUES, np.array([(1, 2.5)], "i1,f8")[0], np.bytes_(b""), np.str_("")]:
+        found = loads(pickle.dumps(value, protocol))
+        expected = pickle.loads(pickle.dumps(value, protocol))
+        assert isinstance(found, type(value))
+        assert found.tolist() == expected.tolist() if found.ndim == 0 else str(found) == str(expected)
+        assert found.dtype.newbyteorder("=") == expected.dtype.newbyteorder("=")
+
+
+@CONTAINERS
+def test_dates_and_records_name_their_field_and_can_be_dropped(write):
+    for value in ODD_VALUES:
+        path = write([{"a": at, "odd": value} for at in range(2)])
+        assert_says(refusal(path), "sample 0", "field odd", "--drop")
+        assert_holds(whole(path, drop="odd"), a=torch.arange(2))
+
+
+def test_records_of_python_objects_need_trust():
+    path = saved([{"a": at, "odd": np.array([(1, None)], "i4,O")} for at in range(2)])
+    assert "pass --trust" in refusal(path, drop="odd")
+    assert_holds(whole(path, trust=True, drop="odd"), a=torch.arange(2))
+
+
+def test_a_users_module_is_not_taken_for_one_of_pygs():
+    assert "pass --trust" in refusal(written(b"\x80\x02]cindex\nIndex\n)\x81a.", "a.pkl"))

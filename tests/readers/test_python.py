@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import numpy as np
 import pytest
 import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset, TensorDataset
@@ -140,3 +141,9 @@ def test_the_check_for_randomness_changes_no_sample():
     rows = [torch.ones(1) for _ in range(7)]
     with pytest.warns(UserWarning, match="one draw"):
         assert_holds(whole(live(Indexed(lambda at: {"a": rows[at].mul_(2)}))), a=torch.full((7, 1), 2.0))
+
+
+def test_preprocess_gets_a_masked_array_with_its_mask():
+    rows = {at: {"a": np.ma.array([at, 99], mask=[False, True])} for at in range(2)}
+    total = live(lambda row: {"total": int(row["a"].sum())})
+    assert_holds(whole(live(rows), preprocess=total), total=torch.arange(2))

@@ -20,21 +20,21 @@ from ..limits import MAX_DIMENSIONS, MAX_ELEMENTS
 from ..memory import require_unless_small
 from ..progress import Progress
 from .layouts import add_container
+from .layouts.rows import PYTHON_REMEDY
 from .pt import loads
-from .rows import PYTHON_REMEDY
-from .samples import Sink
+from .samples import Sink, damaged
 
 Loads = Callable[[bytes], Any]  # for the pickle that an array of objects is saved as
 _MAX_HEADER_BYTES = 1 << 18
 _MAX_END_RECORD_BYTES = 22 + 0xFFFF  # with the longest comment
-_COPY_AGAIN = "Copy the file again, or save it again with numpy."
+_SEVERAL = "as when several are saved to one file.\nSave each in its own file, and name them with a quoted glob."
 # What zipfile raises for damaged, encrypted or oddly compressed members.
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError, OverflowError)
 
 
 def read_npy(path: Path, sink: Sink, progress: Progress, loads: Loads = loads) -> None:
     with path.open("rb") as file:
-        array = _read_array(file, path.stat().st_size, "", loads)
+        array = _read_array(file, path.stat().st_size, loads)
         progress.read(file.tell())
     add_container(array, sink)
 
@@ -49,17 +49,17 @@ def read_npz(path: Path, sink: Sink, progress: Progress, loads: Loads = loads) -
                 name = member.filename.removesuffix(".npy")
                 place = f"array {name}: "
                 if name in arrays:
-                    raise LoadError(f"{place}the file holds two arrays of this name.\n{_COPY_AGAIN}")
+                    raise damaged("it holds two arrays of this name")
                 with archive.open(member) as stream:
-                    array = _read_array(stream, member.file_size, place, loads)
+                    array = _read_array(stream, member.file_size, loads)
                 arrays[name] = array.item() if array.dtype == object and not array.shape else array
                 progress.read(member.compress_size)
-    except LoadError:
-        raise
+    except LoadError as error:
+        raise type(error)(f"{place}{error}") from None
     except (*_ZIP_ERRORS, OSError) as error:
         if isinstance(error, OSError) and error.errno:  # bz2 reports bad data as one with no number
             raise
-        raise LoadError(f"{place}the archive is cut off or corrupt ({error}).\n{_COPY_AGAIN}") from None
+        raise LoadError(place + str(damaged(f"the archive is corrupt ({error})"))) from None
     if {"format", "shape", "data"} <= arrays.keys() and getattr(arrays["format"], "shape", None) == ():
         raise LoadError(f"it holds one SciPy sparse matrix.\nSave dense rows, {PYTHON_REMEDY}")
     if list(arrays) == ["arr_0"]:
@@ -77,38 +77,35 @@ def _check_directory(path: Path, members: list[zipfile.ZipInfo]) -> None:
         raise zipfile.BadZipFile("its directory is damaged")
 
 
-def _read_array(stream: IO[bytes], size: int, place: str, loads: Loads) -> np.ndarray:
-    def bad(problem: str) -> LoadError:
-        return LoadError(f"{place}{problem}.\n{_COPY_AGAIN}")
-
+def _read_array(stream: IO[bytes], size: int, loads: Loads) -> np.ndarray:
     try:
         read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
         shape, _, dtype = read_header(stream, max_header_size=_MAX_HEADER_BYTES)
     except (ValueError, SyntaxError, TypeError, LookupError, RecursionError, OverflowError, tokenize.TokenError):
-        raise bad("it is not a numpy array, or its header is corrupt or cut off") from None
+        raise damaged("it is not a numpy array, or its header is corrupt or cut off") from None
     elements = math.prod(max(length, 1) for length in shape)
     if len(shape) > MAX_DIMENSIONS or min(shape, default=0) < 0 or elements > MAX_ELEMENTS or dtype.shape:
-        raise bad(f"its header claims the shape {str(shape)[:80]}")
+        raise damaged(f"its header claims the shape {str(shape)[:80]}")
     held = size - stream.tell()
     needed = held if dtype.hasobject else math.prod(shape) * dtype.itemsize
     if needed > held:
-        raise bad(f"it is cut off: the shape {list(shape)} needs {needed} bytes, and {held} are there")
+        raise damaged(f"the shape {list(shape)} needs {needed} bytes, and {held} are there")
     if needed < held:
-        raise bad(f"{held - needed} bytes follow the array, as when several are saved to one file")
+        raise LoadError(f"{held - needed} bytes follow the array, {_SEVERAL}")
     require_unless_small(needed * (3 if dtype.hasobject else 1))
     if dtype.hasobject:
         if pickle.STOP + npy.MAGIC_PREFIX in (pickled := stream.read()):
-            raise bad("another array follows the first, as when several are saved to one file")
+            raise LoadError(f"another array follows the first, {_SEVERAL}")
         if not isinstance(array := loads(pickled), np.ndarray) or array.shape != shape:
-            raise bad(f"its pickle is not an array of the shape {list(shape)}")
+            raise damaged(f"its pickle is not an array of the shape {list(shape)}")
         return array
     stream.seek(0)
     try:
         array = npy.read_array(stream, allow_pickle=False, max_header_size=_MAX_HEADER_BYTES)
     except (ValueError, TypeError) as error:
-        raise bad(f"numpy cannot read it ({error})") from None
+        raise damaged(f"numpy cannot read it ({error})") from None
     if not _is_unicode(array):
-        raise bad("its text is not Unicode")
+        raise damaged("its text is not Unicode")
     return array
 
 

@@ -9,7 +9,7 @@ from ..progress import Progress
 from .formats import format_of
 from .layouts import Layout, StartOver
 from .pt import NEEDS_REAL_BATCHES, NeedsTrustError
-from .python.preprocess import Preprocess, preprocessed
+from .python.preprocess import Preprocessed, Step
 from .python.reader import read_python
 from .samples import Sink
 
@@ -19,7 +19,7 @@ __all__ = ["SourceReader", "StartOver", "size_of"]
 class SourceReader:
     def __init__(self, options: Options, *, trust: bool) -> None:
         """Imports the --preprocess functions."""
-        self._preprocess = Preprocess(options.preprocess)
+        self._steps = [Step(spec) for spec in options.preprocess]
         named = (name.rpartition(".")[2] for name in (*options.drops.given, *options.renames.given))
         self._names_batch_keys = PTR in named
         self._may_trust, self._trusts = trust, False
@@ -29,12 +29,12 @@ class SourceReader:
     @property
     def runs_code(self) -> bool:
         """Whether reading a file now runs code that is not ours."""
-        return self._trusts or bool(self._preprocess)
+        return self._trusts or bool(self._steps)
 
     def read(self, location: Path | str, sink: Sink, progress: Progress) -> None:
         """A path, or as a string, FILE.py:NAME. After StartOver, give it every file again, with an empty sink."""
         self._layout = layout = self._layout or Layout(
-            preprocessed(sink, self._preprocess), bool(self._preprocess), self._names_batch_keys, self._sample_keys
+            Preprocessed(sink, self._steps), bool(self._steps), self._names_batch_keys, self._sample_keys
         )
         try:
             read_python(location, layout) if isinstance(location, str) else self._read_path(location, layout, progress)
@@ -47,7 +47,7 @@ class SourceReader:
         found = format_of(path)
         if self._trusts and found.read_trusted:
             return found.read_trusted(path, sink, progress)
-        token = NEEDS_REAL_BATCHES.set(self._may_trust and bool(self._preprocess))
+        token = NEEDS_REAL_BATCHES.set(self._may_trust and bool(self._steps))
         try:
             found.read(path, sink, progress)
         except NeedsTrustError:

@@ -6,6 +6,7 @@ import io
 import json
 import zlib
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 from graphfeed_protos.errors import LoadError
@@ -21,28 +22,23 @@ _OTHER_PACKINGS = {b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bzip2", b"\xfd7zXZ": "x
 def text_blocks(path: Path, progress: Progress) -> Iterator[str]:
     """The file's text in blocks, none empty, of about BLOCK_BYTES that may end anywhere in a line."""
     blocks = _unpacked_blocks(path, progress)
-    block = next(blocks, b"")
+    first = next(blocks, b"")
     for magic, packing in _OTHER_PACKINGS.items():
-        if block.startswith(magic):
+        if first.startswith(magic):
             raise LoadError(f"it is a {packing} file, not text.\nUnpack it, or compress it with gzip.")
-    # TextIOWrapper is these two decoders, but it cannot tell on which line it failed.
-    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(json.detect_encoding(block))(), translate=True)
-    line = 1
-    while True:
-        try:
-            text = decoder.decode(block, final=not block)
-        except UnicodeDecodeError as error:
-            line += error.object[: error.start].decode(error.encoding, "replace").count("\n")
-            raise LoadError(
-                f"line {line}: the bytes {error.object[error.start : error.end].hex(' ')} are not "
-                f"{error.encoding.upper()} text.\nSave the file as UTF-8, or copy it again if it is cut off."
-            ) from None
-        if text:
+    # TextIOWrapper would do both steps, but it loses the text before a bad byte, and so the line's number.
+    decoded = codecs.iterdecode(chain([first], blocks), json.detect_encoding(first))
+    newlines, line = io.IncrementalNewlineDecoder(None, translate=True), 1
+    try:
+        for text in filter(None, map(newlines.decode, decoded)):
             line += text.count("\n")
             yield text
-        if not block:
-            return
-        block = next(blocks, b"")
+    except UnicodeDecodeError as error:
+        line += newlines.decode(error.object[: error.start].decode(error.encoding, "replace"), True).count("\n")
+        raise LoadError(
+            f"line {line}: the bytes {error.object[error.start : error.end].hex(' ')} are not "
+            f"{error.encoding.upper()} text.\nSave the file as UTF-8, or copy it again if it is cut off."
+        ) from None
 
 
 def line_blocks(blocks: Iterable[str], longest_line: int) -> Iterator[tuple[int, list[str]]]:

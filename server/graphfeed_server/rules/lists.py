@@ -13,7 +13,7 @@ from graphfeed_protos import values as wire
 from graphfeed_protos.dtypes import DTYPE_NAMES
 
 from ..options import key_text
-from ..readers.rows import python_values
+from ..readers.layouts.rows import python_values
 from ..readers.samples import CHUNK_SAMPLES
 from ..store.context import Context
 from ..store.gatherers import BYTE, ENCODING_ERRORS, Gatherer, encoded_chunks

@@ -46,15 +46,9 @@ def _opcode_table() -> np.ndarray:
         **dict.fromkeys(["PUT", "BINPUT", "LONG_BINPUT", "MEMOIZE"], _PUT),
         **dict.fromkeys(["GET", "BINGET", "LONG_BINGET"], _GET),
         **dict.fromkeys(["EXT1", "EXT2", "EXT4", "NEXT_BUFFER"], _INVALID),
-        **{
-            "POP": _POP,
-            "POP_MARK": _POP,
-            "DUP": _DUP,
-            "MARK": _MARK,
-            "PROTO": _SKIP,
-            "FRAME": _SKIP,
-            "STOP": _STOP,
-        },
+        **dict.fromkeys(["POP", "POP_MARK"], _POP),
+        **dict.fromkeys(["PROTO", "FRAME"], _SKIP),
+        **{"DUP": _DUP, "MARK": _MARK, "STOP": _STOP},
     }
     endings = {
         pickletools.UP_TO_NEWLINE: _LINE,

@@ -15,7 +15,7 @@ import numpy as np
 from graphfeed_protos.dtypes import DTYPES
 from graphfeed_protos.errors import LoadError
 
-from ..pyg_collated import SavedBatch
+from ..layouts.pyg_joined import SavedBatch
 from ..samples import Graph, HeteroGraph, LateTensor, OrderedFields, SparseTensor, as_array
 from .storages import Storages, view_of
 
@@ -28,10 +28,15 @@ _STORAGE_DTYPES = {
     **{"Long": "int64", "Int": "int32", "Short": "int16", "Char": "int8", "Byte": "uint8", "Bool": "bool"},
     **{"ComplexFloat": "complex64", "ComplexDouble": "complex128", "Untyped": "uint8"},
 }
+_STORAGE_CLASS = re.compile(r"torch(?:\.cuda|\.storage)?\.(\w+)Storage")
 # The persistent id in a lone storage's old-format file, up to its element count; then the list of its key.
 _INLINE_STORAGE = re.compile(
     rb"storageq.ctorch(?:\.storage)?\n(\w+)Storage\n.{0,80}?Ntq.Q\.\x80\x02\]q.X....\d+q.a\.", re.DOTALL
 )
+
+
+class NeedsTrustError(LoadError):
+    """Only running the file's code could read it."""
 
 
 class _PickledArray(np.ndarray):
@@ -39,22 +44,32 @@ class _PickledArray(np.ndarray):
         shape, dtype, fortran, data = state[-4:]
         if self.size or len(data) != math.prod(shape) * (1 if dtype.real.hasobject else dtype.real.itemsize):
             raise ValueError("an array's shape does not match its data")
-        if not dtype.real.itemsize and math.prod(shape):
-            raise ValueError("an array's items have no size")
+        if dtype.real.shape or (not dtype.real.itemsize and math.prod(shape)):
+            raise ValueError("an array's items have a shape, or no size")
         super().__setstate__((1, shape, dtype.real, fortran, data))
 
 
 class _NumpyDtype:
+    """numpy's own `__setstate__` would believe any sizes and flags, so only its constructor is used."""
+
     def __init__(self, code: str, *_: Any) -> None:
-        if not re.fullmatch(r"[biufcOSU]\d{1,9}", code):
-            raise LoadError(
-                f"it holds a numpy array of dtype {code[:20]}, which is not numbers or strings.\n"
-                "Convert that array, and save the file again."
-            )
+        if not re.fullmatch(r"[biufcmMOSUV]\d{1,9}", code):
+            raise ValueError("an array has no known dtype")
         self.real = np.dtype("O" if code[0] == "O" else code)
 
     def __setstate__(self, state: Any) -> None:
-        self.real = self.real.newbyteorder(state[1])
+        byte_order, subarray, names, fields = state[1:5]
+        if self.real.kind in "mM":
+            unit, count = state[8][1][:2]
+            self.real = np.dtype(f"{self.real.kind}8[{count:d}{_as_bytes(unit).decode()}]")
+        elif subarray:
+            self.real = np.dtype((subarray[0].real, subarray[1]))
+        elif names:
+            formats, offsets = zip(*((fields[name][0].real, fields[name][1]) for name in names))
+            self.real = np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": state[5]})
+        if self.real.kind == "V" and self.real.hasobject:  # the size of its data would not bound that of the array
+            raise _needs_trust("a numpy record with Python objects")
+        self.real = self.real.newbyteorder(byte_order)
 
 
 class _OrderedDict(OrderedFields):
@@ -127,7 +142,7 @@ class _BatchMaker(_Unused):
         return {_PygData: _PygBatch, _PygHeteroData: _PygHeteroBatch}[base]()
 
 
-def _as_bytes(data: Any) -> bytes:
+def _as_bytes(data: Any = b"", _encoding: Any = None) -> bytes:
     return data.encode("latin1") if isinstance(data, str) else bytes(memoryview(data))  # Python 2 wrote a str
 
 
@@ -194,91 +209,81 @@ def _tensor_builder(storages: Storages | None) -> Callable[..., Any]:
     return build
 
 
-def stand_in(module: str, name: str, storages: Storages | None) -> Any:
-    """None, for a global that is not allowed."""
-    if module in ("torch", "torch.cuda", "torch.storage") and name.endswith("Storage"):
-        return _STORAGE_DTYPES.get(name.removesuffix("Storage"))
-    if module == "torch" and name in DTYPES:
-        return name
-    module = module.replace("numpy._core", "numpy.core").replace("__builtin__", "builtins")
-    build_tensor = _tensor_builder(storages)
-    match f"{module.replace('copy_reg', 'copyreg')}.{name}":
-        case "torch._utils._rebuild_tensor" | "torch._utils._rebuild_tensor_v2":
-            return build_tensor
-        case "torch._utils._rebuild_tensor_v3":
-            return lambda *args: build_tensor(*args[:6], args[7] if len(args) > 7 else None, args[6])
-        case "torch._utils._rebuild_parameter" | "torch._utils._rebuild_parameter_with_state":
-            return lambda tensor, *_: tensor
-        case "torch._tensor._rebuild_from_type_v2":
-            return lambda *args: _from_type(*args)
-        case "torch._utils._rebuild_sparse_tensor":
-            return lambda layout, parts: _sparse(layout, parts)
-        case "torch.storage._load_from_bytes":
-            return lambda blob: _inline_storage(blob)
-        case "torch.serialization._get_layout":
-            return lambda layout: layout
-        case "torch.Size":
-            return tuple
-        case "collections.OrderedDict":
-            return _OrderedDict
-        case "builtins.dict":
-            return dict
-        case "collections.defaultdict":
-            return lambda *_: {}
-        case "builtins.set" | "builtins.frozenset" | "builtins.list" | "builtins.complex":
-            return {"set": set, "frozenset": frozenset, "list": list, "complex": complex}[name]
-        case "builtins.bytes" | "builtins.bytearray":
-            return lambda data=b"", _encoding=None: _as_bytes(data)
-        case "_codecs.encode":
-            return lambda text, _encoding: text.encode("latin1")
-        case "copyreg._reconstructor":
-            return lambda kind, *_: kind()
-        case "numpy.core.multiarray._reconstruct":
-            return lambda *_: _PickledArray((0,), np.uint8)
-        case "numpy.core.multiarray.scalar":
-            return lambda dtype, data: np.frombuffer(_as_bytes(data), dtype.real, 1)[0] if data else ""
-        case "numpy.core.numeric._frombuffer":
-            return lambda data, dtype, shape, order, axes=None: _from_buffer(data, dtype, shape, order, axes)
-        case "numpy.dtype":
-            return _NumpyDtype
-        case "torch_geometric.data.data.Data":
-            return _PygData
-        case "torch_geometric.data.hetero_data.HeteroData":
-            return _PygHeteroData
-        case _ if module == "torch_geometric.data.storage" and name.endswith("Storage"):
-            return _PygStorage
-        case "builtins.int" | "builtins.object" | "numpy.ndarray" | "torch.Tensor":
-            return name  # only ever passed along
-        case (
-            "torch_geometric.data.data.DataEdgeAttr"
-            | "torch_geometric.data.data.DataTensorAttr"
-            | "torch_geometric.data.feature_store.TensorAttr"
-            | "torch_geometric.data.graph_store.EdgeAttr"
-        ):
-            return _Unused
-    return _simplified(module, name)
+def _scalar(dtype: _NumpyDtype, data: Any) -> Any:
+    return np.frombuffer(_as_bytes(data), dtype.real, 1)[0] if dtype.real.itemsize else dtype.real.type()
 
 
-def _simplified(module: str, name: str) -> Any:
-    """Stand-ins that keep a graph's values, and lose its class or its caches."""
-    match module.removeprefix("torch_geometric."), name:
-        case "data.batch", "DynamicInheritanceGetter":
-            return None if NEEDS_REAL_BATCHES.get() else _BatchMaker
-        case ("data.batch", "Batch") | ("edge_index", "EdgeIndex") | ("index", "Index"):
-            return name
-        case "torch._utils", "_rebuild_wrapper_subclass":
-            return name
-        case (
-            ("data.storage", "AttrType")
-            | ("data.graph_store", "EdgeLayout")
-            | ("edge_index", "SortOrder" | "CatMetadata")
-            | ("index", "CatMetadata")
-            | ("torch", "device")
-        ):
-            return _Unused
-    return None
-
-
-def _from_buffer(data: Any, dtype: _NumpyDtype, shape: Any, order: Any, axes: Any) -> np.ndarray:
+def _from_buffer(data: Any, dtype: _NumpyDtype, shape: Any, order: Any, axes: Any = None) -> np.ndarray:
     flat = np.frombuffer(data, dtype.real).view(_PickledArray)
     return flat.reshape(shape).transpose(axes) if order == "K" else flat.reshape(shape, order=order)
+
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "_codecs.encode": lambda text, _encoding: text.encode("latin1"),
+    "builtins.bytearray": _as_bytes,
+    "builtins.bytes": _as_bytes,
+    "collections.defaultdict": lambda *_: {},
+    "copyreg._reconstructor": lambda kind, *_: kind(),
+    "numpy.core.multiarray._reconstruct": lambda *_: _PickledArray((0,), np.uint8),
+    "numpy.core.multiarray.scalar": _scalar,
+    "numpy.core.numeric._frombuffer": _from_buffer,
+    "torch._tensor._rebuild_from_type_v2": _from_type,
+    "torch._utils._rebuild_parameter": lambda tensor, *_: tensor,
+    "torch._utils._rebuild_parameter_with_state": lambda tensor, *_: tensor,
+    "torch._utils._rebuild_sparse_tensor": _sparse,
+    "torch.serialization._get_layout": lambda layout: layout,
+    "torch.storage._load_from_bytes": _inline_storage,
+}
+_CLASSES = {
+    **{f"builtins.{kind.__name__}": kind for kind in (complex, dict, frozenset, list, set)},
+    "collections.OrderedDict": _OrderedDict,
+    "numpy.dtype": _NumpyDtype,
+    "torch.Size": tuple,
+    "torch.device": _Unused,
+    "torch_geometric.data.data.Data": _PygData,
+    "torch_geometric.data.data.DataEdgeAttr": _Unused,
+    "torch_geometric.data.data.DataTensorAttr": _Unused,
+    "torch_geometric.data.feature_store.TensorAttr": _Unused,
+    "torch_geometric.data.graph_store.EdgeAttr": _Unused,
+    "torch_geometric.data.graph_store.EdgeLayout": _Unused,
+    "torch_geometric.data.hetero_data.HeteroData": _PygHeteroData,
+    "torch_geometric.data.storage.AttrType": _Unused,
+    "torch_geometric.edge_index.CatMetadata": _Unused,
+    "torch_geometric.edge_index.SortOrder": _Unused,
+    "torch_geometric.index.CatMetadata": _Unused,
+}
+# These are only ever passed along, so their names stand in for them.
+_NAMES = {
+    *("builtins.int", "builtins.object", "numpy.ndarray", "torch.Tensor", "torch._utils._rebuild_wrapper_subclass"),
+    *("torch_geometric.data.batch.Batch", "torch_geometric.edge_index.EdgeIndex", "torch_geometric.index.Index"),
+}
+
+
+def stand_in(module: str, name: str, storages: Storages | None) -> Any:
+    current = module.replace("numpy._core", "numpy.core").replace("__builtin__", "builtins")
+    path = f"{current.replace('copy_reg', 'copyreg')}.{name}"
+    if function := _FUNCTIONS.get(path):
+        return lambda *args: function(*args)
+    if path in _CLASSES:
+        return _CLASSES[path]
+    if path in _NAMES or (module == "torch" and name in DTYPES):
+        return name
+    if path in ("torch._utils._rebuild_tensor", "torch._utils._rebuild_tensor_v2"):
+        return _tensor_builder(storages)
+    if path == "torch._utils._rebuild_tensor_v3":
+        build = _tensor_builder(storages)
+        return lambda *args: build(*args[:6], args[7] if len(args) > 7 else None, args[6])
+    if (storage := _STORAGE_CLASS.fullmatch(path)) and storage[1] in _STORAGE_DTYPES:
+        return _STORAGE_DTYPES[storage[1]]
+    if module == "torch_geometric.data.storage" and name.endswith("Storage"):
+        return _PygStorage
+    if path == "torch_geometric.data.batch.DynamicInheritanceGetter" and not NEEDS_REAL_BATCHES.get():
+        return _BatchMaker
+    raise _needs_trust(f"{module[:100]}.{name[:100]}")
+
+
+def _needs_trust(needed: str) -> NeedsTrustError:
+    return NeedsTrustError(
+        f"reading it would run code: it needs {needed}.\n"
+        "If you trust the file, pass --trust. Otherwise save it as plain dicts of tensors."
+    )

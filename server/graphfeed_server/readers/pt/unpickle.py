@@ -7,16 +7,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from graphfeed_protos.errors import GraphFeedError, LoadError
+from graphfeed_protos.errors import GraphFeedError
 
 from ..samples import EnoughSamples, Sink, damaged
 from .pickle_scan import SINK_GLOBAL, PickleScanner
 from .stand_ins import stand_in
 from .storages import Storages
-
-
-class NeedsTrustError(LoadError):
-    """Only running the file's code could read it."""
 
 
 def loads(data: bytes) -> Any:
@@ -67,13 +63,7 @@ class _Unpickler(pickle.Unpickler):
         if self._sink and (module, name) == SINK_GLOBAL:
             sink, self._sink = self._sink, None
             return _ListStandIn(sink)
-        found = stand_in(module, name, self._storages)
-        if found is None:
-            raise NeedsTrustError(
-                f"reading it would run code: it needs {module[:100]}.{name[:100]}.\n"
-                "If you trust the file, pass --trust. Otherwise save it as plain dicts of tensors."
-            )
-        return found
+        return stand_in(module, name, self._storages)
 
 
 class _StorageVisitor(_Unpickler):

@@ -107,11 +107,8 @@ def _parse_entries(
         if little_endian(base, at + 10, 2):
             problem = _COMPRESSED
         crcs[entry] = little_endian(base, at + 16, 4)
-        stored, size, position = (
-            little_endian(base, at + 20, 4),
-            little_endian(base, at + 24, 4),
-            little_endian(base, at + 42, 4),
-        )
+        stored, size = little_endian(base, at + 20, 4), little_endian(base, at + 24, 4)
+        position = little_endian(base, at + 42, 4)
 
         extra = name_end
         while extra + 4 <= extra_end:

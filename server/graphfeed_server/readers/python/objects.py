@@ -73,11 +73,7 @@ class Snapshots:
             return self._convert_pyg(value, depth)
         if isinstance(value, list | tuple):
             self._bytes += 8 * len(value)
-            flat = _PLAIN.issuperset(map(type, value))
-            items = list(value) if flat else [self.convert(item, depth + 1) for item in value]
-            if hasattr(value, "_fields"):
-                return tuple.__new__(kind, items)
-            return items if isinstance(value, list) else tuple(items)
+            return _with_each(value, self.convert, depth)
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         if isinstance(value, Mapping):
@@ -141,12 +137,8 @@ def private_copy(value: Any, depth: int = 0) -> Any:
         return value.copy()
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
         return value.detach().clone()
-    if isinstance(value, list | tuple):
-        flat = _PLAIN.issuperset(map(type, value))
-        items = list(value) if flat else [private_copy(item, depth + 1) for item in value]
-        if isinstance(value, tuple) and hasattr(value, "_fields"):
-            return tuple.__new__(type(value), items)
-        return type(value)(items) if type(value) in (list, tuple) else value
+    if _is_sequence(value):
+        return _with_each(value, private_copy, depth)
     if is_pyg_graph(value):
         value = copy.copy(value)
         mappings = value.stores
@@ -174,7 +166,7 @@ def revive(value: Any, depth: int = 0) -> Any:
     if isinstance(value, Graph) and value.original is not None:
         return copy.deepcopy(value.original)
     if isinstance(value, np.ndarray | LateTensor):
-        array = np.array(as_array(value))
+        array = np.array(as_array(value), subok=np.ma.isMaskedArray(value))
         return _torch_tensor(array) if type(value) in (TensorArray, LateTensor) else array
     if isinstance(value, SparseTensor):
         parts = [_torch_tensor(np.array(as_array(part))) for part in (value.indices, value.values)]
@@ -185,11 +177,20 @@ def revive(value: Any, depth: int = 0) -> Any:
         if isinstance(value, OrderedFields):
             return OrderedDict(mapping)
         return _revive_graph(value, mapping) if isinstance(value, Graph) else mapping
-    if type(value) in (list, tuple):
-        return type(value)(revive(item, depth + 1) for item in value)
-    if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return tuple.__new__(type(value), [revive(item, depth + 1) for item in value])
-    return value
+    return _with_each(value, revive, depth) if _is_sequence(value) else value
+
+
+def _is_sequence(value: Any) -> bool:
+    """One that `_with_each` gives back in its own type."""
+    return type(value) in (list, tuple) or (isinstance(value, tuple) and hasattr(value, "_fields"))
+
+
+def _with_each(items: Any, change: Callable[[Any, int], Any], depth: int) -> Any:
+    is_flat = _PLAIN.issuperset(map(type, items))
+    changed = list(items) if is_flat else [change(item, depth + 1) for item in items]
+    if isinstance(items, list):
+        return changed
+    return tuple.__new__(type(items) if hasattr(items, "_fields") else tuple, changed)
 
 
 def _torch_tensor(array: np.ndarray) -> Any:
@@ -203,8 +204,6 @@ def _revive_graph(graph: Graph, attributes: dict[Any, Any]) -> Any:
         from torch_geometric.data import Data, HeteroData
     except ImportError:
         return type(graph)(attributes)
-    build: Callable[[Any], Any] = Data.from_dict
-    if isinstance(graph, HeteroGraph):
-        build = HeteroData
-        attributes = {key: item.to_dict() if isinstance(item, Data) else item for key, item in attributes.items()}
-    return build(attributes)
+    if not isinstance(graph, HeteroGraph):
+        return Data.from_dict(attributes)
+    return HeteroData({key: item.to_dict() if isinstance(item, Data) else item for key, item in attributes.items()})

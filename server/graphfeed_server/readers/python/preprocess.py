@@ -1,64 +1,49 @@
 """--preprocess: a user's functions between a reader and the store."""
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..samples import BadSample, Sink
 from .draws import DrawWatcher
-from .objects import Snapshots, revive
+from .objects import Snapshots, private_copy, revive
 from .siblings import enter_folder
-from .user_code import USER_ERRORS, describe, find, folder_of
+from .user_code import find, folder_of, sample_from
 
 
-class Preprocess:
-    """False if there are no functions."""
-
-    def __init__(self, specs: Sequence[str]) -> None:
-        self._steps = [(spec, folder_of(spec), DrawWatcher(find(spec))) for spec in specs]
-
-    def __bool__(self) -> bool:
-        return bool(self._steps)
-
-    def apply(self, sample: Any, warn: Callable[[str], None], *, copy: Callable[[Any], Any] | None = None) -> Any:
-        try:
-            sample = copy(sample) if copy and self._steps else sample
-            for spec, folder, function in self._steps:
-                if sample is None or type(sample) is BadSample:
-                    break
-                enter_folder(folder)
-                sample = function(sample)
-                if function.has_drawn:
-                    warn(
-                        f"--preprocess {spec} draws random numbers, and the server holds one draw for each sample. "
-                        "Move random augmentation to the client's transform=."
-                    )
-        except MemoryError:
-            raise
-        except USER_ERRORS as error:
-            return BadSample(f"--preprocess raised {describe(error)}.")
-        return sample
+class Step:
+    def __init__(self, spec: str) -> None:
+        self.spec, self.folder, self.function = spec, folder_of(spec), DrawWatcher(find(spec))
 
 
-def preprocessed(sink: Sink, preprocess: Preprocess) -> Sink:
-    return _Preprocessed(sink, preprocess) if preprocess else sink
+class Preprocessed:
+    """A sink. A reader of live objects calls `apply` on them as they are, and adds them to `inner` itself."""
 
-
-def unwrapped(sink: Sink) -> tuple[Sink, Preprocess]:
-    """For a reader of live objects, which hands them to the functions as they are."""
-    return (sink.inner, sink.preprocess) if isinstance(sink, _Preprocessed) else (sink, Preprocess([]))
-
-
-class _Preprocessed:
-    def __init__(self, sink: Sink, preprocess: Preprocess) -> None:
-        self.inner, self.preprocess = sink, preprocess
-        self.many_files, self.warn = sink.many_files, sink.warn
+    def __init__(self, inner: Sink, steps: list[Step]) -> None:
+        self.inner, self.steps = inner, steps
+        self.many_files, self.warn = inner.many_files, inner.warn
 
     def add(self, samples: list[Any]) -> None:
+        if not self.steps:
+            return self.inner.add(samples)
         snapshots = Snapshots(self.inner)
         for sample in samples:
             try:
                 sample = revive(sample)
-            except (TypeError, ValueError, RuntimeError) as error:
+            except (TypeError, ValueError, RuntimeError) as error:  # a failure to read the file must stop the load
                 sample = BadSample(f"cannot be handed to --preprocess: {error}.")
-            snapshots.add(self.preprocess.apply(sample, self.warn))
+            snapshots.add(self.apply(sample))
         snapshots.flush()
+
+    def apply(self, sample: Any, *, copy_first: bool = False) -> Any:
+        if copy_first and self.steps:
+            sample = sample_from(private_copy, sample, "copying it for --preprocess")
+        for step in self.steps:
+            if sample is None or type(sample) is BadSample:
+                break
+            enter_folder(step.folder)
+            sample = sample_from(step.function, sample, "--preprocess")
+            if step.function.has_drawn:
+                self.warn(
+                    f"--preprocess {step.spec} draws random numbers, and the server holds one draw for each sample. "
+                    "Move random augmentation to the client's transform=."
+                )
+        return sample

@@ -6,7 +6,7 @@ import os
 import pickle
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import chain, count
 from pathlib import Path
@@ -18,13 +18,13 @@ from graphfeed_protos.errors import LoadError
 
 from ...progress import Progress
 from ..layouts import Layout, add_container, samples_of_part
+from ..layouts.pyg_joined import warn_of_later_attributes
 from ..pt import is_torch_file
-from ..pyg_collated import warn_of_later_attributes
-from ..samples import BadSample, Sink, SparseTensor
-from .objects import Snapshots, private_copy
-from .preprocess import unwrapped
+from ..samples import Sink, SparseTensor
+from .objects import Snapshots
+from .preprocess import Preprocessed
 from .siblings import enter_folder
-from .user_code import USER_ERRORS, describe, find, folder_of
+from .user_code import find, folder_of, run, sample_from
 
 _PROBES = 8
 _PYTHON_2 = "latin1"  # in which its strings, and the bytes of its arrays, come through unchanged
@@ -35,117 +35,92 @@ _RANDOM = (
 
 
 def read_python(spec: str, sink: Sink) -> None:
-    _ObjectReader(sink, folder_of(spec)).read_python(spec)
+    source = find(spec)
+    is_iterable = hasattr(source, "__getitem__") or hasattr(source, "__iter__")
+    if inspect.isclass(source) or (callable(source) and not is_iterable):
+        source = run(source, "calling it")
+    _ObjectReader(sink, folder_of(spec)).add_source(source)
 
 
 def read_trusted_pickles(path: Path, sink: Sink, progress: Progress) -> None:
-    _ObjectReader(sink).read_trusted(path, progress)
+    reader, size = _ObjectReader(sink), path.stat().st_size
+    likely_homes = (str(path.absolute().parent), os.getcwd())  # of the file's own classes
+    sys.path += [folder for folder in likely_homes if folder not in sys.path]
+    with path.open("rb") as file:
+        load = _torch_load if (is_torch := is_torch_file(file.peek(32))) else partial(pickle.load, encoding=_PYTHON_2)
+        first = run(lambda: load(file), "loading it")
+        if is_torch or file.tell() == size:
+            reader.add_source(first)
+        else:
+            rest = (load(file) for _ in iter(lambda: file.tell() < size, False))
+            reader.add_samples(chain.from_iterable(map(samples_of_part, chain([first], rest))))
+    progress.read(size)
 
 
 def trusted_loads(data: bytes) -> Any:
     """The pickle of a numpy array of objects."""
-    array = _run(lambda: pickle.loads(data, encoding=_PYTHON_2), "loading it")
+    array = run(lambda: pickle.loads(data, encoding=_PYTHON_2), "loading it")
     if isinstance(array, np.ndarray) and array.dtype == object:
         for at in np.ndindex(array.shape):
-            array[at] = _run(partial(_converted, array[at]), "reading it")
+            array[at] = run(partial(_converted, array[at]), "reading it")
     return array
 
 
 class _ObjectReader:
     def __init__(self, sink: Sink, folder: str = "") -> None:
         self._layout, self._folder = Layout.of(sink), folder
-        self._sink, self._preprocess = unwrapped(self._layout.inner)
+        self._preprocessed = cast(Preprocessed, self._layout.inner)
 
-    def read_python(self, spec: str) -> None:
-        source = find(spec)
-        is_iterable = hasattr(source, "__getitem__") or hasattr(source, "__iter__")
-        if inspect.isclass(source) or (callable(source) and not is_iterable):
-            source = _run(source, "calling it")
-        self._add_source(source)
-
-    def read_trusted(self, path: Path, progress: Progress) -> None:
-        size = path.stat().st_size
-        likely_homes = (str(path.absolute().parent), os.getcwd())  # of the file's own classes
-        sys.path += [folder for folder in likely_homes if folder not in sys.path]
-        with path.open("rb") as file:
-            if is_torch_file(file.peek(32)):
-                self._add_source(_run(lambda: _torch_load(file), "loading it"))
-            else:
-                parts = (pickle.load(file, encoding=_PYTHON_2) for _ in iter(lambda: file.tell() < size, False))
-                first = _run(lambda: next(parts), "loading it")
-                if file.tell() == size:
-                    self._add_source(first)
-                else:
-                    self._add_samples(chain.from_iterable(map(samples_of_part, chain([first], parts))))
-        progress.read(size)
-
-    def _add_source(self, source: Any) -> None:
+    def add_source(self, source: Any) -> None:
         ancestors = {ancestor.__name__ for ancestor in type(source).__mro__}
-        if collated := _run(lambda: _collated_graphs(source), "splitting it"):
-            self._add_samples(collated)
+        if collated := run(lambda: _collated_graphs(source), "splitting it"):
+            self.add_samples(collated)
         elif _is_batch(source) and self._layout.splits_batch(source, alone=True):
-            self._add_samples(iter(self._graphs_of(source)))
+            self.add_samples(iter(self._graphs_of(source)))
         elif isinstance(source, Mapping | tuple) or "BaseData" in ancestors:
-            container = _run(lambda: _converted(source), "reading it")
-            add_container(container, self._layout)
+            add_container(run(lambda: _converted(source), "reading it"), self._layout)
         elif isinstance(source, str | bytes) or ancestors & {"DataFrame", "DataLoader"}:
             raise _not_samples(source)
         elif hasattr(source, "__getitem__") and hasattr(source, "__len__") and "IterableDataset" not in ancestors:
-            self._add_samples(self._indexed(source))
+            self.add_samples(self._indexed(source))
         elif hasattr(source, "__iter__"):
-            self._add_samples(_run(lambda: iter(source), "iterating over it"))
+            self.add_samples(run(lambda: iter(source), "iterating over it"))
         else:
             raise _not_samples(source)
 
-    def _add_samples(self, samples: Iterator[Any]) -> None:
-        snapshots, end = Snapshots(self._sink), object()
+    def add_samples(self, samples: Iterator[Any]) -> None:
+        snapshots, end = Snapshots(self._preprocessed.inner), object()
         for position in count():
-            if self._folder and self._preprocess:
+            if self._folder and self._preprocessed.steps:
                 enter_folder(self._folder)
-            sample = _run(lambda: next(samples, end), f"asking for sample {position}")
+            sample = run(lambda: next(samples, end), f"asking for sample {position}")
             if sample is end:
                 break
             splits = _is_batch(sample) and self._layout.splits_batch(sample, alone=False)
             for each in self._graphs_of(sample) if splits else [sample]:
-                # Samples may share their tensors.
-                snapshots.add(self._preprocess.apply(each, self._sink.warn, copy=private_copy))
+                snapshots.add(self._preprocessed.apply(each, copy_first=True))  # samples may share their tensors
         snapshots.flush()
 
     def _graphs_of(self, batch: Any) -> list[Any]:
-        warn_of_later_attributes(batch, batch._slice_dict, self._sink.warn)
-        return _run(lambda: _split_batch(batch), "splitting a Batch")
+        warn_of_later_attributes(batch, batch._slice_dict, self._layout.warn)
+        return run(lambda: _split_batch(batch), "splitting a Batch")
 
     def _indexed(self, source: Any) -> Iterator[Any]:
         length = len(source)
         probed = set() if isinstance(source, list) else set(np.linspace(0, length - 1, _PROBES, dtype=int).tolist())
         is_random = False
         for index in range(length):
-            sample = _get(source, index)
-            digest = self._digest(sample) if index in probed else None
+            sample = sample_from(source.__getitem__, index, "__getitem__")
+            digest = _digest(sample) if index in probed else None
             yield sample
             if digest is not None:  # only now, because asking again may change the first answer
-                is_random |= self._digest(_get(source, index)) != digest
+                is_random |= _digest(sample_from(source.__getitem__, index, "__getitem__")) != digest
         if is_random:
-            self._sink.warn(_RANDOM)
-
-    def _digest(self, sample: Any) -> int:
-        try:
-            return _hash(_converted(sample))
-        except (TypeError, ValueError, RuntimeError):
-            return 0
+            self._layout.warn(_RANDOM)
 
 
 def _converted(value: Any) -> Any:
     return Snapshots(cast(Sink, None)).convert(value)  # only `add` uses the sink
-
-
-def _run(action: Callable[[], Any], doing: str) -> Any:
-    try:
-        return action()
-    except (MemoryError, LoadError):
-        raise
-    except USER_ERRORS as error:
-        raise LoadError(f"{doing} raised {describe(error)}.\nFix that, and start again.") from error
 
 
 def _not_samples(source: Any) -> LoadError:
@@ -155,13 +130,8 @@ def _not_samples(source: Any) -> LoadError:
     )
 
 
-def _get(source: Any, index: int) -> Any:
-    try:
-        return source[index]
-    except MemoryError:
-        raise
-    except USER_ERRORS as error:
-        return BadSample(f"__getitem__ raised {describe(error)}.")
+def _digest(sample: Any) -> int:
+    return _hash(sample_from(_converted, sample, "reading it"))
 
 
 def _hash(value: Any) -> int:

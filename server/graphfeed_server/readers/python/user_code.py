@@ -7,15 +7,17 @@ import importlib.util
 import os
 import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from graphfeed_protos.errors import LoadError, choices
 
+from ..samples import BadSample
 from .siblings import enter_folder
 
-USER_ERRORS = (Exception, SystemExit)
+_NOT_THE_USERS = (MemoryError, LoadError)
 
 
 def find(spec: str) -> Any:
@@ -38,7 +40,27 @@ def folder_of(spec: str) -> str:
     return os.path.dirname(os.path.abspath(place)) if place.lower().endswith(".py") else os.getcwd()
 
 
-def describe(error: BaseException) -> str:
+def run(action: Callable[[], Any], doing: str) -> Any:
+    """For code whose failure stops the load."""
+    try:
+        return action()
+    except _NOT_THE_USERS:
+        raise
+    except (Exception, SystemExit) as error:
+        raise LoadError(f"{doing} raised {_describe(error)}.\nFix that, and start again.") from error
+
+
+def sample_from(function: Callable[[Any], Any], argument: Any, doing: str) -> Any:
+    """For code whose failure spoils only one sample."""
+    try:
+        return function(argument)
+    except _NOT_THE_USERS:
+        raise
+    except (Exception, SystemExit) as error:
+        return BadSample(f"{doing} raised {_describe(error)}.")
+
+
+def _describe(error: BaseException) -> str:
     """The error and the line that raised it, in place of a traceback."""
     text = f"{type(error).__name__}: {error}"
     package = str(Path(__file__).parents[1])
@@ -53,12 +75,7 @@ def _import(place: str) -> ModuleType:
     if is_file and not os.path.isfile(place):
         raise LoadError(f"there is no file {place}.\nCheck the path.")
     sys.argv = [place]  # our own flags would confuse a script that parses its arguments on import
-    try:
-        return _run_file(Path(place)) if is_file else importlib.import_module(place)
-    except USER_ERRORS as error:
-        raise LoadError(
-            f"importing {place} raised {describe(error)}.\nFix it, so that Python can import it."
-        ) from error
+    return run(lambda: _run_file(Path(place)) if is_file else importlib.import_module(place), f"importing {place}")
 
 
 def _run_file(path: Path) -> ModuleType:

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphfeed_protos.errors import LoadError
 
-from ...memory import OutOfMemoryError, require, require_unless_small
+from ...memory import require, require_unless_small
 from ...progress import Progress
 from ..text import excerpt, line_blocks, text_blocks
 
@@ -26,10 +26,8 @@ class NumberTable:
         self._line, self._row = 0, ""  # the last that was read
         try:
             self.values = self._read(progress, np.float64 if integers else np.float32)
-        except OutOfMemoryError:
-            raise
         except LoadError as error:
-            raise LoadError(f"{self.name}{', ' if str(error).startswith('line ') else ': '}{error}") from None
+            raise type(error)(f"{self.name}{', ' if str(error).startswith('line ') else ': '}{error}") from None
         if integers:
             require_unless_small(self.values.nbytes)
             wrong = (np.abs(self.values) > _LARGEST_EXACT_INTEGER) | (np.floor(self.values) != self.values)

@@ -76,8 +76,6 @@ def _datasets_in(folder: Path) -> dict[Path, list[tuple[str, Path]]]:
 
 def _files_in(folder: Path) -> dict[str, Path]:
     datasets = _datasets_in(folder)
-    if not datasets:
-        raise LoadError("it holds no NAME_A.txt or NAME_graph_indicator.txt.\nName a folder of TU files.")
     if len(datasets) > 1:
         names = ", ".join(str(start.relative_to(folder)) for start in list(datasets)[:5])
         raise LoadError(f"it holds {len(datasets)} TU datasets ({names}).\nName a folder that holds only one.")

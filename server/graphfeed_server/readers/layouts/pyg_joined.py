@@ -10,9 +10,9 @@ from graphfeed_common import pyg_names
 from graphfeed_common.pyg_names import EDGE_INDEX, NODE_COUNT, Place
 from graphfeed_protos.errors import LoadError
 
-from ..limits import MAX_NESTING
+from ...limits import MAX_NESTING
+from ..samples import Graph, HeteroGraph, SparseTensor, as_array
 from .rows import PYTHON_REMEDY, is_array, listed
-from .samples import Graph, HeteroGraph, SparseTensor, as_array
 
 _NODE_COUNTS = "_num_nodes"
 _OWN_ATTRIBUTES = "_global_store"  # where `HeteroData.to_dict` puts what belongs to no type
@@ -177,15 +177,18 @@ class _Separator:
     def _attribute(
         self, key: str, value: Any, slices: Any, increments: Any, field: str, place: Place, depth: int
     ) -> Iterable[Any]:
+        def member(name: Any, key: str) -> Iterable[Any]:
+            steps = _part(increments, name)
+            return self._attribute(key, value[name], slices[name], steps, f"{field}.{name}", place, depth + 1)
+
         if depth > MAX_NESTING:
             raise LoadError(f"field {key}: it is nested more than {MAX_NESTING} deep.\nFlatten it.")
         if is_array(value):
             pieces = _cut(as_array(value), self._bounds(slices, field), pyg_names.is_index(key, place), field)
             if not is_array(increments) or not (steps := as_array(increments)).any():
                 return pieces
-            if steps.shape[:1] != (self._count,) or steps.shape[1:] not in ((), (value.shape[0], 1)):
-                raise _mismatch(field)
-            if not {steps.dtype.kind, as_array(value).dtype.kind} <= set("biuf"):
+            fits = steps.shape[:1] == (self._count,) and steps.shape[1:] in ((), (*value.shape[:1], 1))
+            if not fits or not {steps.dtype.kind, as_array(value).dtype.kind} <= set("biuf"):
                 raise _mismatch(field)
             return ((piece - step).astype(piece.dtype) for piece, step in zip(pieces, steps))
         if isinstance(value, SparseTensor) and is_array(slices) and len(slices.shape) == 2:
@@ -193,25 +196,14 @@ class _Separator:
         if isinstance(value, dict):
             if not isinstance(slices, dict) or not value.keys() <= slices.keys():
                 raise _mismatch(field)
-            parts = [
-                self._attribute(
-                    str(name), inner, slices[name], _part(increments, name), f"{field}.{name}", place, depth + 1
-                )
-                for name, inner in value.items()
-            ]
+            parts = [member(name, str(name)) for name in value]
             return (dict(zip(value, row)) for row in (zip(*parts) if parts else repeat(())))
         if type(value) not in (list, tuple):
             raise LoadError(f"field {field}: a joined {type(value).__name__} cannot be taken apart.\n{_REMEDY}")
         if type(slices) is list and slices and type(slices[0]) is not int:  # each graph has a list of tensors
             if len(slices) != len(value):
                 raise _mismatch(field)
-            parts = [
-                self._attribute(
-                    key, inner, bounds, _part(increments, position), f"{field}.{position}", place, depth + 1
-                )
-                for position, (inner, bounds) in enumerate(zip(value, slices))
-            ]
-            return map(list, zip(*parts))
+            return map(list, zip(*(member(position, key) for position in range(len(value)))))
         if self._bounds(slices, field) != list(range(len(value) + 1)):
             raise _mismatch(field)
         return value

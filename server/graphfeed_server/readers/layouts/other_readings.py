@@ -5,8 +5,8 @@ from typing import Any
 
 from graphfeed_common.roles import Role, has
 
+from ..samples import FEW_PARTS
 from .rows import PYTHON_REMEDY, is_array, kind_of, length_of, listed, shape_of
-from .samples import FEW_PARTS
 
 _MOST_ROWS_OF_A_SAMPLE = 1000  # files with more, and no telling names, are taken for chunks
 _MANY_ROWS = 32

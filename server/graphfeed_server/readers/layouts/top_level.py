@@ -8,17 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from graphfeed_common.roles import Role, has, names_with
+from graphfeed_common.roles import Role, has, names_with, split_in
 from graphfeed_protos.errors import LoadError
 
-from . import doubts
-from .pyg_collated import SavedBatch, has_batch_vector, is_batch, is_collated, separate, separate_batch
+from ..samples import FEW_PARTS, Graph, LateTensor, Sink, add_all
+from . import other_readings
+from .pyg_joined import SavedBatch, has_batch_vector, is_batch, is_collated, separate, separate_batch
 from .rows import PYTHON_REMEDY, dict_rows, is_array, kind_of, length_of, listed, rows_of
-from .samples import FEW_PARTS, Graph, LateTensor, Sink, add_all
 
 _FEW_KEYS = 32  # a dict this small may be named fields, and a larger one of like values may be ids
 _WORDS = re.compile(r"[A-Za-z][a-z_ ]*")
-_SPLIT = re.compile(r"(?:^|[_ -])(train|val|dev|test|eval)(?:ing|id|idation)?(?:$|[_ -])", re.IGNORECASE)
 
 
 class StartOver(Exception):
@@ -105,14 +104,14 @@ class Layout:
             return self._tuple_samples(container)
         if 1 < len(container) <= FEW_PARTS and all(map(_is_list_of_many_graphs, container)):
             raise _several_datasets(f"it holds {len(container)} long lists of graphs")
-        self._doubt(doubts.about_samples(container))
+        self._doubt(other_readings.about_samples(container))
         return container
 
     def _tuple_samples(self, parts: tuple[Any, ...]) -> Iterable[Any]:
         lengths = [length_of(part) for part in parts]
         alike = len({kind_of(part) for part in parts}) == 1
         if None in lengths or all(map(_is_tuple, parts)) or (alike and len(parts) > FEW_PARTS):
-            self._doubt(doubts.about_samples(parts))
+            self._doubt(other_readings.about_samples(parts))
             return parts
         if alike and len(parts) > 1 and _holds_mappings(parts[0]):
             raise _several_datasets(f"it holds a tuple of {len(parts)} lists of samples")
@@ -121,7 +120,7 @@ class Layout:
                 f"it holds a tuple of arrays or lists with different lengths ({listed(lengths)}), so they are "
                 f"not columns.\nSave a list if each is one sample, {PYTHON_REMEDY}"
             )
-        self._doubt(doubts.about_columns(parts))
+        self._doubt(other_readings.about_columns(parts))
         return zip(*map(rows_of, parts))
 
     def _dict_samples(self, mapping: dict[Any, Any], prefer_columns: bool) -> Iterable[Any]:
@@ -132,7 +131,7 @@ class Layout:
         _refuse_other_things(mapping)
         present = [value for value in mapping.values() if value is not None]
         if present and all(isinstance(value, dict) for value in present):
-            self._doubt(doubts.about_named_samples(mapping))
+            self._doubt(other_readings.about_named_samples(mapping))
             return mapping.values()
         lengths = {length_of(value) for value in mapping.values()}
 
@@ -144,7 +143,7 @@ class Layout:
             widths = {value.shape[1:] if is_array(value) else length_of(value and value[0]) for value in present}
             embeddings = not prefer_columns and len(widths) == 1 and any("float" in name for _, name in kinds)
             if len(kinds) > 1 or field_names or (word_names and not embeddings):
-                self._doubt(doubts.about_named_columns(mapping))
+                self._doubt(other_readings.about_named_columns(mapping))
                 self._note_rows(mapping, rows)
                 return dict_rows(mapping)
             if few or len(widths) == 1:
@@ -161,10 +160,10 @@ class Layout:
         if self.many_files and not any(map(_holds_mappings, mapping.values())):
             if not self.files_read:
                 self.sample_keys = set(mapping)
-                self._doubt(doubts.about_file_as_sample(mapping))
+                self._doubt(other_readings.about_file_as_sample(mapping))
                 return [mapping]
             # The three atoms of water, beside a 3 x 3 cell, looked like columns.
-            if 0 < max(self.row_counts, default=0) <= FEW_PARTS and doubts.shows_nodes(mapping):
+            if 0 < max(self.row_counts, default=0) <= FEW_PARTS and other_readings.shows_nodes(mapping):
                 self.sample_keys = set(mapping)
                 raise StartOver
         sizes = (f"{key}: {_size_text(value)}" for key, value in mapping.items())
@@ -174,7 +173,7 @@ class Layout:
         )
 
     def _note_rows(self, container: Any, rows: int) -> None:
-        self._doubt(doubts.about_rows(container, rows, self.row_counts, many_files=self.many_files))
+        self._doubt(other_readings.about_rows(container, rows, self.row_counts, many_files=self.many_files))
         self.row_counts.add(rows)
 
     def _doubt(self, warning: str | None) -> None:
@@ -202,9 +201,8 @@ def _refuse_other_things(mapping: dict[Any, Any]) -> None:
         )
     if len(mapping) > _FEW_KEYS:
         return
-    splits = {name: match for name in names if (match := _SPLIT.search(name)) and not re.search(r"mask|^is_|\d", name)}
-    whole_names = [name for name, match in splits.items() if match[0] == name]
-    if len({match[1].lower() for match in splits.values()}) > 1 or len(whole_names) == len(mapping):
+    splits = {name: split for name in names if (split := split_in(name))}
+    if len(set(splits.values())) > 1 or all(has(key, Role.SPLIT) for key in mapping):
         raise _several_datasets(f"it holds splits ({listed(splits)})")
     if _is_one_graph(mapping):
         raise LoadError(

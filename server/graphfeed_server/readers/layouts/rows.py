@@ -8,9 +8,9 @@ import numpy as np
 
 from graphfeed_protos.dtypes import DTYPE_NAMES
 
-from ..limits import MAX_DIMENSIONS
-from ..memory import require
-from .samples import CHUNK_SAMPLES, LateTensor, as_array, damaged
+from ...limits import MAX_DIMENSIONS
+from ...memory import require
+from ..samples import CHUNK_SAMPLES, LateTensor, as_array, damaged
 
 PYTHON_REMEDY = "or build the samples in a Python function and serve it as FILE.py:NAME."
 
