@@ -196,14 +196,16 @@ def _group_edges(adjacency: NumberTable, nodes: _Nodes) -> _Edges:
             f"field edge_index joins node {source} of graph {source_graph} to node {target} of graph "
             f"{target_graph}.\nRemove the edge, or correct the graph indicator file.",
         )
+    del graphs  # these arrays set the load's peak
     position = np.empty(node_count, np.int64)
     position[nodes.rows] = np.arange(node_count)
     rows = np.flatnonzero(pairs[:, 0] != pairs[:, 1])
     keys = position[pairs[rows, 0]] * node_count + position[pairs[rows, 1]]
+    del pairs
     order = np.argsort(keys, kind="stable")
     rows, keys = rows[order], keys[order]
     firsts = np.flatnonzero(np.diff(keys, prepend=-1))
-    graph = graphs[rows[firsts], 0]
+    graph = nodes.graph[adjacency.values[rows[firsts], 0] - 1]
     index = np.stack(np.divmod(keys[firsts], node_count)) - nodes.ptr[graph]
     ptr = _ptr(np.bincount(graph, minlength=len(nodes.ptr) - 1))
     return _Edges(index, ptr, rows, np.append(firsts, len(rows)))
