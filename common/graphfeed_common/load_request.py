@@ -58,6 +58,9 @@ class LoadRequest:
     mmap: bool = False
     dtype: tuple[str, ...] = ()
     fill: tuple[str, ...] = ()
+    arg: tuple[str, ...] = ()  # KEY=VALUE, for a Python source
+    parts: bool = False
+    samples_only: bool = False
 
     def __post_init__(self) -> None:
         names = [source.name for source in self.sources]
@@ -69,8 +72,9 @@ class LoadRequest:
 
     def arguments(self) -> list[str]:
         """For `data-server serve`."""
-        lists = {flag: getattr(self, flag) for flag in ("preprocess", "drop", "rename", "rule", "dtype", "fill")}
+        lists = {flag: getattr(self, flag) for flag in ("preprocess", "drop", "rename", "rule", "dtype", "fill", "arg")}
         switches = {"skip-bad": self.skip_bad, "trust": self.trust, "mmap": self.mmap}
+        switches |= {"parts": self.parts, "samples-only": self.samples_only}
         return [
             *(f"--{flag}={value}" for flag, values in lists.items() for value in values),
             *(f"--{flag}" for flag, on in switches.items() if on),

@@ -1,5 +1,6 @@
 """Stand-ins for torch's and PyG's types, so that samples can be read, stored and read back without either."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +25,12 @@ class Graph(dict[Any, Any]):
 
 class HeteroGraph(Graph):
     """A `HeteroData`: its own attributes, and a `Graph` under each node type (str) and edge type (tuple)."""
+
+
+@functools.cache
+def standing_for(base: type, saved_class: str) -> Any:
+    """A container type that remembers the user's own class, as "module:qualified name"."""
+    return type(base.__name__, (base,), {"saved_class": saved_class}) if saved_class else base
 
 
 class TensorArray(np.ndarray):

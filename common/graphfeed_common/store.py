@@ -5,7 +5,7 @@ Where all samples are alike, as they nearly always are, a node has one form.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from graphfeed_protos.dtypes import DTYPES
 from graphfeed_protos.errors import UsageError
 
 from . import stored_values
-from .sample_types import Graph, HeteroGraph, OrderedFields, SparseTensor, TensorArray
+from .sample_types import Graph, HeteroGraph, OrderedFields, SparseTensor, TensorArray, standing_for
 
 # The two columns that need no storing: 1, and the row's own number. Stored columns are numbered after them.
 ONE, ROW, FIRST_STORED = 0, 1, 2
@@ -48,6 +48,7 @@ class Containers(Form):
     kind: str  # of MAPPINGS or SEQUENCES
     keys: tuple[Any, ...]  # among the node's children
     names: tuple[str, ...] = ()  # of a named tuple: its type's, then its items'
+    saved_class: str = ""  # the user's own: a PyG subclass, a dataclass, a named tuple or another mapping
 
 
 @dataclass
@@ -156,9 +157,7 @@ class Store:
     def _read(self, node: Node, form: Form, row: int, position: int) -> Any:
         if isinstance(form, Containers):
             items = [self.value(node.children[key], position) for key in form.keys]
-            if form.kind in MAPPINGS:
-                return MAPPINGS[form.kind](zip(form.keys, items))
-            return stored_values.named_tuple(*form.names)(*items) if form.names else SEQUENCES[form.kind](items)
+            return container_of(form.kind, form.saved_class, form.names, form.keys, items)
         assert isinstance(form, Arrays | Encoded)
         start = self._number(form.start, row)
         if isinstance(form, Encoded):
@@ -172,6 +171,30 @@ class Store:
             return _python_numbers(form, flat, shape, self._number(form.mark_start, row))
         array = flat.reshape(shape)
         return array.view(TensorArray) if form.holder == "tensor" else array[()] if form.holder == "scalar" else array
+
+
+def kind_of(value_type: type) -> str:
+    """Empty for what is no container."""
+    if not issubclass(value_type, dict | list | tuple):
+        return ""
+    return next(kind for kind, base in (MAPPINGS | SEQUENCES).items() if issubclass(value_type, base))
+
+
+def saved_class_of(value_type: type) -> str:
+    """Empty for Python's and PyG's own containers."""
+    found = getattr(value_type, "saved_class", None)
+    if isinstance(found, str) or not hasattr(value_type, "_fields"):
+        return found if isinstance(found, str) else ""
+    return f"{value_type.__module__}:{value_type.__qualname__}"
+
+
+def container_of(kind: str, saved_class: str, names: tuple[str, ...], keys: Iterable[Any], items: list[Any]) -> Any:
+    if kind in MAPPINGS:
+        return standing_for(MAPPINGS[kind], saved_class)(zip(keys, items))
+    if not names:
+        return SEQUENCES[kind](items)
+    named = stored_values.named_tuple(*names)
+    return tuple.__new__(standing_for(named, saved_class), items)
 
 
 def _python_numbers(form: Arrays, flat: np.ndarray, shape: list[int], first_mark: int) -> Any:

@@ -63,7 +63,11 @@ def decode(data: Any, count: int) -> list[Any]:
 @functools.cache
 def named_tuple(name: str, *fields: str) -> Any:
     """Stands in for the user's class."""
-    return type(name, (collections.namedtuple("Fields", fields, rename=True),), {"__slots__": (), "_fields": fields})
+    return type(
+        name,
+        (collections.namedtuple("Fields", fields, rename=True),),
+        {"__slots__": (), "_fields": fields, "saved_class": ""},
+    )
 
 
 def _parts_of(value: Any) -> tuple[int, Any] | None:

@@ -4,9 +4,11 @@ import contextlib
 import errno
 import gc
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+from graphfeed_common.contents import Collection
 from graphfeed_common.load_request import LoadRequest, Source, is_python
 from graphfeed_common.store import Store
 from graphfeed_protos.errors import LoadError, UsageError
@@ -30,12 +32,21 @@ from .store.pack import is_pack
 
 
 @dataclass
+class HeldSource:
+    """What `graphfeed.load` may ask a server for."""
+
+    source: Source
+    outline: Any  # see graphfeed_common.contents; None if it was read in a way that only suits batches
+
+
+@dataclass
 class Loader:
     request: LoadRequest
     progress: Progress
     limit: int | None = None  # samples to read from each source
     spill_to: Path | None = None
     maps_packs: bool = False
+    held: list[HeldSource] = field(default_factory=list)  # after `load`, one for each source
 
     def load(self) -> list[Dataset]:
         sources = self.request.sources
@@ -53,6 +64,7 @@ class Loader:
         for source, dataset in zip(sources, datasets):
             check_clashes(dataset, source.location)
             add_fingerprints(dataset, self.progress)
+            self.held.append(HeldSource(source, dataset.store and Collection(dataset.store)))
         gc.collect()
         memory.give_back()
         return datasets

@@ -17,9 +17,9 @@ from torch_geometric.datasets import TUDataset
 from graphfeed import GraphFeedError
 from graphfeed_common.load_request import LoadRequest, Source
 from graphfeed_common.store import Arrays
+from graphfeed_common.store_json import store_from_json, store_to_json
 from graphfeed_server.load import Loader
 from graphfeed_server.progress import Progress
-from graphfeed_server.store.manifest import store_from_json, store_to_json
 from graphfeed_server.store.pack import read_arrays, write_arrays
 from support.data import shared_file
 from support.exact import exactly

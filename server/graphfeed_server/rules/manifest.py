@@ -5,9 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphfeed_common.store import Ref
+from graphfeed_common.store_json import (
+    Json,
+    Save,
+    key_from_json,
+    key_to_json,
+    refs_from_json,
+    store_from_json,
+    store_to_json,
+)
 from graphfeed_protos.dtypes import DTYPE_NAMES
 
-from ..store.manifest import Json, Save, key_from_json, key_to_json, refs_from_json, store_from_json, store_to_json
 from .schema import Dataset, Field, Group
 from .static_rows import mark_rows
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from graphfeed_common.store import MAPPINGS, SEQUENCES, Containers, Form, Node, Store
+from graphfeed_common.store import MAPPINGS, SEQUENCES, Containers, Form, Node, Store, saved_class_of
 
 from ..limits import MAX_FIELDS, MAX_NESTING
 from ..options import ROOT_NAME, Options, child_name
@@ -72,6 +72,7 @@ class _Layout:
 
     kind: str
     names: tuple[str, ...]
+    saved_class: str
     keys: dict[Any, Any]  # the child's key for each saved one
     positions: Positions = field(default_factory=Positions)
 
@@ -116,7 +117,14 @@ class _Place:
 
     def node(self, columns: Columns) -> Node:
         forms: list[Form] = [
-            Containers(len(each.positions), columns.offsets(each.positions.array()), each.kind, keys, each.names)
+            Containers(
+                len(each.positions),
+                columns.offsets(each.positions.array()),
+                each.kind,
+                keys,
+                each.names,
+                each.saved_class,
+            )
             for each in self._layouts.values()
             for keys in [tuple(each.keys.values())]
         ]
@@ -163,7 +171,9 @@ class _Place:
         builder.options.learn_names(self._name, self._saved_name, item_names)
         kept = [key for key in saved_keys if not builder.options.is_dropped(child_name(self._saved_name, key))]
         names = (value_type.__name__, *(item_names[at] for at in kept)) if item_names else ()
-        layout = _Layout(kind_of(value_type), names, {key: self._key_for(key) for key in kept})
+        layout = _Layout(
+            kind_of(value_type), names, saved_class_of(value_type), {key: self._key_for(key) for key in kept}
+        )
         if len(set(layout.keys.values())) < len(kept):
             twice = child_name(self._name, Counter(layout.keys.values()).most_common(1)[0][0])
             raise builder.context.faults.stop(twice, "two fields have this name.", "Pass --rename or --drop for one.")
@@ -176,11 +186,11 @@ class _Place:
         for key, saved_key in new.items():
             name, saved_name = child_name(self._name, key), child_name(self._saved_name, saved_key)
             self._children[key] = _Place(builder, name, saved_name, saved_key, self._depth + 1, is_usual=is_usual)
-        first = self._first_with_keys.setdefault((layout.kind, names, frozenset(kept)), layout)
+        first = self._first_with_keys.setdefault((layout.kind, names, layout.saved_class, frozenset(kept)), layout)
         if first is not layout and len(self._layouts) >= _MOST_KEY_ORDERS:
             return first
         builder.context.allocator.claim(2000 + 200 * len(kept))
-        return self._layouts.setdefault((layout.kind, names, tuple(kept)), layout)
+        return self._layouts.setdefault((layout.kind, names, layout.saved_class, tuple(kept)), layout)
 
     def _refuse_if(self, is_usual: bool) -> None:
         """Past a limit. A rare sample is only held as one value, so that it alone is blamed."""

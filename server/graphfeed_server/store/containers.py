@@ -6,20 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from graphfeed_common import store
 from graphfeed_common.store import MAPPINGS, SEQUENCES
 
 from ..limits import MAX_NESTING
 from ..readers.samples import LateTensor, SparseTensor
 
 _LONGEST_RECORD = 64
-_KINDS = [*MAPPINGS.items(), *SEQUENCES.items()]
 
 
 def kind_of(value_type: type) -> str:
     """Empty for what is no container."""
-    if not issubclass(value_type, dict | list | tuple) or value_type is LateTensor:
-        return ""
-    return next(kind for kind, base in _KINDS if issubclass(value_type, base))
+    return "" if value_type is LateTensor else store.kind_of(value_type)
 
 
 def kinds_to_split(values: Sequence[Any], *, is_root: bool) -> dict[str, Any]:

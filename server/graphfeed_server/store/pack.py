@@ -18,12 +18,12 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from graphfeed_common.store_json import Json, Save
 from graphfeed_protos.dtypes import DTYPE_NAMES, DTYPES
 from graphfeed_protos.errors import LoadError
 
 from .. import memory, pages
 from ..progress import Progress
-from .manifest import Json, Save
 from .mapped_files import map_file
 
 FORMAT, VERSION = "graphfeed-pack", 2
@@ -70,13 +70,13 @@ def write_arrays(folder: Path, describe: Callable[[Save], Json], progress: Progr
     progress.enter("writing")
     generation = secrets.token_hex(6)
     arrays: list[dict[str, Any]] = []
-    numbers: dict[int, int] = {}
+    numbers: dict[int, tuple[int, np.ndarray]] = {}  # holding each array, so that no other gets its id
 
     def save(array: np.ndarray) -> int:
         if id(array) not in numbers:
-            numbers[id(array)] = len(arrays)
+            numbers[id(array)] = len(arrays), array
             arrays.append(_write_array(folder / f"{generation}-{len(arrays)}.npy", array, progress))
-        return numbers[id(array)]
+        return numbers[id(array)][0]
 
     committed = False
     try:

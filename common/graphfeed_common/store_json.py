@@ -1,12 +1,12 @@
-"""A store as JSON, in a pack's manifest. Every key is part of the format: see docs/reference/formats.md."""
+"""A store as JSON: in a pack's manifest, and for a client. Every key here is part of the pack format."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from graphfeed_common import stored_values
-from graphfeed_common.store import Arrays, Containers, Encoded, Form, Node, Ref, SparseTensors, Store
+from . import stored_values
+from .store import Arrays, Containers, Encoded, Form, Node, Ref, SparseTensors, Store
 
 Json = dict[str, Any]
 Save = Callable[[np.ndarray], int]  # puts an array in the pack, once, and returns its number
@@ -66,7 +66,8 @@ def _node_from_json(found: Json, arrays: Sequence[np.ndarray]) -> Node:
 def _form_to_json(form: Form, save: Save) -> Json:
     found: Json = {"samples": form.count, "positions": form.positions}
     if isinstance(form, Containers):
-        return found | {"form": "containers", "kind": form.kind, "keys": key_to_json(form.keys), "names": form.names}
+        found |= {"form": "containers", "kind": form.kind, "keys": key_to_json(form.keys), "names": form.names}
+        return found | ({"saved_class": form.saved_class} if form.saved_class else {})
     assert isinstance(form, Arrays | Encoded)
     found |= {"data": save(form.data), "start": form.start}
     if isinstance(form, Arrays):
@@ -84,7 +85,9 @@ def _form_to_json(form: Form, save: Save) -> Json:
 def _form_from_json(found: Json, arrays: Sequence[np.ndarray]) -> Form:
     samples = (found["samples"], Ref(*found["positions"]))
     if found["form"] == "containers":
-        return Containers(*samples, found["kind"], key_from_json(found["keys"]), tuple(found["names"]))
+        return Containers(
+            *samples, found["kind"], key_from_json(found["keys"]), tuple(found["names"]), found.get("saved_class", "")
+        )
     data, start = arrays[found["data"]], Ref(*found["start"])
     if found["form"] == "arrays":
         form = Arrays(*samples, found["holder"], found["dtype"], data, start, refs_from_json(found["dims"]))
