@@ -108,7 +108,7 @@ class Store:
     def values(self, ref: Ref, count: int) -> np.ndarray:
         if ref.column == ONE:
             return np.full(count, ref.scale, np.int64)
-        return (np.arange(count) if ref.column == ROW else self._column(ref).astype(np.int64)) * ref.scale
+        return (np.arange(count) if ref.column == ROW else self.column(ref).astype(np.int64)) * ref.scale
 
     def sample(self, position: int) -> Any:
         """A fresh copy of what was saved there."""
@@ -120,7 +120,7 @@ class Store:
 
     def value(self, node: Node, position: int) -> Any:
         for form in node.forms:
-            if (row := self._row_in(form, position)) is not None:
+            if (row := self.row_in(form, position)) is not None:
                 return self._read(node, form, row, position)
         raise KeyError(position)
 
@@ -135,7 +135,7 @@ class Store:
                     yield form.data
                     yield from getattr(form, "marks", {}).values()
 
-    def _column(self, ref: Ref) -> np.ndarray:
+    def column(self, ref: Ref) -> np.ndarray:
         column = self.columns[ref.column - FIRST_STORED]
         if isinstance(column, np.ndarray):
             return column
@@ -143,14 +143,14 @@ class Store:
         return self.table[:, column]
 
     def _number(self, ref: Ref, row: int) -> int:
-        return ref.scale * (1 if ref.column == ONE else row if ref.column == ROW else int(self._column(ref)[row]))
+        return ref.scale * (1 if ref.column == ONE else row if ref.column == ROW else int(self.column(ref)[row]))
 
-    def _row_in(self, form: Form, position: int) -> int | None:
+    def row_in(self, form: Form, position: int) -> int | None:
         ref = form.positions
         if ref.column < FIRST_STORED:
             row = position // max(ref.scale, 1) if ref.column == ROW else 0
         else:
-            column = self._column(ref)
+            column = self.column(ref)
             row = int(column.searchsorted(column.dtype.type(position)))
         return row if row < form.count and self._number(ref, row) == position else None
 

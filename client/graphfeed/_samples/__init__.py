@@ -1,0 +1,5 @@
+"""Samples from the one copy, one at a time: what `graphfeed.load` and `RemoteGraphDataset.samples` return."""
+
+from .sequence import Samples, samples_of_dataset
+
+__all__ = ["Samples", "samples_of_dataset"]
