@@ -1,15 +1,16 @@
 """Starts a server from Python."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from graphfeed_common.address import ADDRESS_VARIABLE
 from graphfeed_common.lease import Lease
-from graphfeed_common.load_request import LoadRequest, Source, split_lists
-from graphfeed_protos.errors import UsageError
 
-Location = str | os.PathLike[str]
+from ._request import request_for as request_for
+
+Code = str | Callable[..., Any]
+Location = Code | os.PathLike[str]
 Option = str | Iterable[str] | Mapping[str, Any] | None
 
 _open: list["LaunchedServer"] = []  # the last one is this process's default
@@ -57,15 +58,18 @@ class LaunchedServer:
 def launch(
     sources: Location | Iterable[Location] | Mapping[str, Location],
     *,
-    preprocess: Option = None,
+    preprocess: Code | Iterable[Code] | Mapping[str, Code | Iterable[Code]] | None = None,
     drop: Option = None,
     rename: Option = None,
     rule: Option = None,
     dtype: Option = None,
     fill: Option = None,
+    args: Mapping[str, Any] | None = None,
     skip_bad: bool = False,
     trust: bool = False,
     mmap: bool = False,
+    parts: bool = False,
+    samples_only: bool = False,
     timeout: float = 600.0,
 ) -> LaunchedServer:
     """Serves `sources`, and makes that server this process's default. Returns once it is ready.
@@ -76,35 +80,14 @@ def launch(
     >>> server.close()
 
     Every rank and job may call this: those with the same data and options share one server on each node.
+    A source, or a `preprocess`, may be a function or class at the top level of a module; `args` go to a source.
     The options are those of `data-server serve`. `timeout` bounds each stretch in which the load gets nowhere.
     """
-    if isinstance(sources, Mapping):
-        parsed = [Source.of(_location(location), str(name)) for name, location in sources.items()]
-    else:
-        several = sources if isinstance(sources, list | tuple) else [sources]
-        parsed = [Source.parse(_location(location)) for location in several]
-    given = {"preprocess": preprocess, "drop": drop, "rename": rename, "rule": rule, "dtype": dtype, "fill": fill}
-    options = {name: _option(name, value) for name, value in given.items()}
-    request = LoadRequest(tuple(parsed), **options, skip_bad=bool(skip_bad), trust=bool(trust), mmap=bool(mmap))
-    return LaunchedServer(Lease(request, timeout))
+    lists = {"preprocess": preprocess, "drop": drop, "rename": rename, "rule": rule, "dtype": dtype, "fill": fill}
+    switches = {"skip_bad": skip_bad, "trust": trust, "mmap": mmap, "parts": parts, "samples_only": samples_only}
+    return LaunchedServer(Lease(request_for(sources, args=args, **lists, **switches), timeout))
 
 
-def _location(value: Any) -> str:
-    if not isinstance(value, str | os.PathLike):
-        raise UsageError(
-            f"A source is a path, a glob or 'FILE.py:NAME'; got a {type(value).__name__}. "
-            "The server is another process, so it builds Python objects by itself, from their name."
-        )
-    return os.fspath(value)
-
-
-def _option(name: str, value: Any) -> tuple[str, ...]:
-    if isinstance(value, Mapping):
-        value = [f"{key}={item}" for key, item in value.items()]
-    values = (
-        [] if value is None else [value] if isinstance(value, str) or not isinstance(value, Iterable) else list(value)
-    )
-    if not all(isinstance(each, str) for each in values):
-        example = "'FILE.py:FUNCTION'" if name == "preprocess" else "those of the command line"
-        raise UsageError(f"{name} takes strings, such as {example}; got {value!r}.")
-    return split_lists(values)
+def launched_addresses() -> list[str]:
+    """Of the servers that this process has launched and not closed, the latest first."""
+    return list(dict.fromkeys(server.address for server in reversed(_open)))

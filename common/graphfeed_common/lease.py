@@ -30,7 +30,7 @@ from .locks import is_current, relock, try_lock
 from .progress_display import ProgressDisplay
 from .source_key import key_of
 
-INSIDE_SERVER_VARIABLE = "GRAPHFEED_INSIDE_SERVER"
+INSIDE_SERVER_VARIABLE = "GRAPHFEED_INSIDE_SERVER"  # it lists the keys of the launched servers around this process
 # A source that shards itself by these would give every rank one rank's share.
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
 _KILLED = "The server was killed while it loaded. Is memory short?"
@@ -43,9 +43,9 @@ class Lease:
         self, request: LoadRequest, timeout: float, address: Address | None = None, flags: Sequence[str] = ()
     ) -> None:
         """Returns once the server is ready. `timeout` bounds each stretch in which its load gets nowhere."""
-        if os.environ.get(INSIDE_SERVER_VARIABLE):
-            raise UsageError('A source may not call launch(). Put that call under `if __name__ == "__main__":`.')
-        self._stem = _choose_stem(key_of(request, [str(address), *flags]))
+        self._key = key_of(request, [str(address), *flags])
+        _check_nesting(request, self._key)
+        self._stem = _choose_stem(self._key)
         self.address = address or Address(f"{self._stem}.sock")
         self._owner, self._log_start = os.getpid(), 0
         self._reaper: threading.Thread | None = None
@@ -91,6 +91,7 @@ class Lease:
             return False
         environment = {name: value for name, value in os.environ.items() if name not in _RANK_VARIABLES}
         environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))  # for `module:NAME`
+        environment[INSIDE_SERVER_VARIABLE] = f"{os.environ.get(INSIDE_SERVER_VARIABLE, '')} {self._key}"
         command = [
             sys.executable,
             "-m",
@@ -192,3 +193,21 @@ def _choose_stem(key: str) -> str:
     fresh = (stem for stem in taken if not inputs.has_changed(inputs_file(stem)))
     numbered = (str(folder / f"{key}-{number}") for number in itertools.count())
     return next(itertools.chain(fresh, (stem for stem in numbered if stem not in taken)))
+
+
+def _check_nesting(request: LoadRequest, key: str) -> None:
+    """A source may load a file, which runs no code that could ask for yet another server."""
+    if not (around := os.environ.get(INSIDE_SERVER_VARIABLE)):
+        return
+    if not request.samples_only or request.runs_code or key in around.split():
+        raise UsageError(
+            "A source may not call launch(), and may call load() only for another file, with no preprocess=. "
+            'If this is your script, put that call under `if __name__ == "__main__":`.'
+        )
+
+
+def note_as_inputs(request: LoadRequest) -> None:
+    """A server that records what its user's code opens would not see the files that another server reads for it."""
+    for source in request.sources if os.environ.get(INSIDE_SERVER_VARIABLE) else ():
+        for path in source.files():
+            sys.audit("open", str(path / "manifest.json" if path.is_dir() else path), "r", os.O_RDONLY)

@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +16,7 @@ _NAME = r"[\w.-]+"
 class Source:
     name: str
     location: str
+    is_named: bool = False  # by the user, so that its parts are NAME.KEY
 
     @classmethod
     def parse(cls, argument: str) -> "Source":
@@ -28,22 +29,33 @@ class Source:
     def of(cls, location: str, name: str | None = None) -> "Source":
         if not location:
             raise UsageError("A SOURCE is empty. Name a file, a folder, a quoted glob or FILE.py:NAME.")
-        location = os.path.expanduser(location)
+        location, is_named = os.path.expanduser(location), name is not None
         if name is None:
             stem = Path(re.sub(r"\.gz$", "", os.path.abspath(location), flags=re.IGNORECASE)).stem
             stem = location.rpartition(":")[2] if is_python(location) else stem
             if not os.path.exists(location):
                 stem = re.sub(r"\[.*?\]|[*?]", "", stem).strip("_-.")
-            name = re.sub(r"[^\w.-]", "_", stem) or "data"
+            name = as_name(stem) or "data"
         if not re.fullmatch(_NAME, name):
             raise UsageError(f"{name!r} cannot name a dataset. Use letters, digits, '_', '-' and '.'.")
-        return cls(name, location)
+        return cls(name, location, is_named)
+
+    def argument(self) -> str:
+        """What `parse` takes."""
+        return self.location if Source.parse(self.location) == self else f"{self.name}={self.location}"
 
     def files(self) -> list[Path]:
         """The one path, or the matches of a glob in natural order. None of them need exist."""
-        if os.path.lexists(self.location) or not re.search(r"[*?[]", self.location):
+        if not self.is_glob():
             return [Path(self.location)]
         return [Path(match) for match in sorted(glob.glob(self.location, recursive=True), key=_natural_order)]
+
+    def is_glob(self) -> bool:
+        return not os.path.lexists(self.location) and bool(re.search(r"[*?[]", self.location))
+
+    def name_of(self, part: str) -> str:
+        """The dataset's name for one of its parts, or with "", for the whole."""
+        return self.name if not part else f"{self.name}.{part}" if self.is_named else part
 
 
 @dataclass(frozen=True)
@@ -79,16 +91,32 @@ class LoadRequest:
             *(f"--{flag}={value}" for flag, values in lists.items() for value in values),
             *(f"--{flag}" for flag, on in switches.items() if on),
             "--",
-            *(f"{source.name}={source.location}" for source in self.sources),
+            *(source.argument() for source in self.sources),
         ]
 
-    def scope(self, option: str) -> tuple[str | None, str]:
-        """Splits off the `NAME/` that limits an option to one dataset."""
+    def scope(self, option: str, parts: Collection[str] = ()) -> tuple[str | None, str]:
+        """Splits off the `NAME/` that limits an option to one source, or to one of these parts."""
         name, slash, rest = option.partition("/")
         is_path = ":" in option and os.path.isfile(option.rpartition(":")[0])
-        if slash and not is_path and any(source.name == name for source in self.sources):
+        if slash and not is_path and (name in parts or any(source.name == name for source in self.sources)):
             return name, rest
         return None, option
+
+    def scope_of_code(self, spec: str) -> tuple[str | None, str]:
+        """For --preprocess, whose code is needed before any part is known. A `NAME/` that is no folder may be one."""
+        name, _, rest = spec.partition("/")
+        place = rest.rpartition(":")[0]
+        may_be_part = re.fullmatch(_NAME, name) and (os.path.isfile(place) or not place.lower().endswith(".py"))
+        return self.scope(spec, [name] if may_be_part else ())
+
+    @property
+    def runs_code(self) -> bool:
+        """Of the user's own, as opposed to a trusted pickle's."""
+        return bool(self.preprocess) or any(is_python(source.location) for source in self.sources)
+
+
+def as_name(text: str) -> str:
+    return re.sub(r"[^\w.-]", "_", text)
 
 
 def split_lists(values: Iterable[str]) -> tuple[str, ...]:

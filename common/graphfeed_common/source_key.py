@@ -6,12 +6,13 @@ import importlib.util
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from graphfeed_protos import PROTOCOL_VERSION
 
 from .inputs import stat_stamp
-from .load_request import LoadRequest, Source, is_python
+from .load_request import LoadRequest, is_python
 
 TU_FILE_NAME = re.compile(
     r"([^.].*)_(A|graph_indicator|(?:node|edge|graph)_(?:labels|attributes))\.txt(?:\.gz)?", re.IGNORECASE
@@ -20,10 +21,10 @@ TU_PLACES = ("*", "raw/*", "*/raw/*", "raw_cleaned/*", "*/raw_cleaned/*", "*/*")
 
 
 def key_of(request: LoadRequest, extras: list[str]) -> str:
-    code = [request.scope(spec)[1] for spec in request.preprocess]
+    code = [request.scope_of_code(spec)[1] for spec in request.preprocess]
     code += [source.location for source in request.sources if is_python(source.location)]
     sources = tuple(
-        source if is_python(source.location) else Source(source.name, os.path.abspath(source.location))
+        source if is_python(source.location) else replace(source, location=os.path.abspath(source.location))
         for source in request.sources
     )
     paths = [path for source in sources if not is_python(source.location) for path in source.files()]
