@@ -1,71 +1,17 @@
-"""Labels the hits of detector events, with Lightning and without PyG.
+"""The fast path: the server collates, and there is no Dataset or DataLoader. See also train_own_dataset.py.
 
 python make_data.py data
 data-server run data/train.pt data/val.pt data/test.pt -- torchrun --nproc-per-node 2 train.py
 data-server run data/train.pt data/val.pt data/test.pt -- python train.py --strategy ddp_spawn --devices 2
 """
 
-import argparse
-import os
-
-import lightning
-import torch
-from torch import nn
+from model import fit_and_test, options
 
 from graphfeed import RemoteGraphDataset
 
-
-class HitClassifier(lightning.LightningModule):
-    def __init__(self, features: int, width: int = 32) -> None:
-        super().__init__()
-        self.encode = nn.Linear(features, width)
-        self.message = nn.Sequential(nn.Linear(2 * width, width), nn.ReLU())
-        self.decode = nn.Linear(width, 2)
-
-    def forward(self, batch: dict) -> torch.Tensor:
-        hits = self.encode(batch["node_features"])
-        source, target = batch["edge_indices"]
-        messages = self.message(torch.cat([hits[target], hits[source] - hits[target]], 1))
-        return self.decode(hits.index_add(0, target, messages))
-
-    def training_step(self, batch: dict) -> torch.Tensor:
-        return nn.functional.cross_entropy(self(batch), batch["labels"])
-
-    def validation_step(self, batch: dict) -> None:
-        self.log_accuracy("val_accuracy", batch)
-
-    def test_step(self, batch: dict) -> None:
-        self.log_accuracy("test_accuracy", batch)
-
-    def log_accuracy(self, name: str, batch: dict) -> None:
-        right = self(batch).argmax(1) == batch["labels"]
-        # Weighted by hits, so that the mean is the same on any number of ranks.
-        self.log(name, right.float().mean(), batch_size=len(right), sync_dist=True, prog_bar=True)
-
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return torch.optim.Adam(self.parameters(), 0.01)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--strategy", default="ddp")
-    parser.add_argument("--devices", type=int, default=int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
-    parser.add_argument("--batch-size", type=int, default=1024)
-    parser.add_argument("--epochs", type=int, default=5)
-    args = parser.parse_args()
-
+if __name__ == "__main__":
+    args = options(__doc__).parse_args()
     train = RemoteGraphDataset("train", args.batch_size, shuffle=True)
     val, test = (RemoteGraphDataset(name, args.batch_size) for name in ("val", "test"))
-
-    lightning.seed_everything(0)
-    model = HitClassifier(features=train.info.fields["node_features"].shape[1])
-    trainer = lightning.Trainer(strategy=args.strategy, devices=args.devices, max_epochs=args.epochs, logger=False)
-    trainer.fit(model, train, val)
-    (result,) = trainer.test(model, test, verbose=False)
-    trainer.strategy.barrier()  # a rank that exits straight after a gloo collective can abort
-    if trainer.is_global_zero:
-        print(f"test accuracy {result['test_accuracy']:.3f} after {train.info.num_samples} events in each epoch")
-
-
-if __name__ == "__main__":
-    main()
+    features = train.info.fields["node_features"].shape[1]
+    fit_and_test(args, train, val, test, features=features, events=train.info.num_samples)

@@ -5,23 +5,29 @@ import csv
 import torch
 from torch_geometric.data import Data
 
-DRUGS, PROTEINS, PAIRS = 500, 400, 17_000
+DRUGS, PROTEINS = 500, 400
+SPLITS = ["train"] * 17_000 + ["val"] * 1_000 + ["test"] * 1_000
 
 
-def entity(fewest_nodes: int, most_nodes: int, width: int) -> dict:
+def graph(fewest_nodes: int, most_nodes: int) -> Data:
     nodes = int(torch.randint(fewest_nodes, most_nodes, ()))
-    graph = Data(x=torch.randn(nodes, 16) + torch.randn(16), edge_index=torch.randint(nodes, (2, 3 * nodes)))
-    return {"graph": graph, "embedding": torch.randn(width)}
+    return Data(x=torch.randn(nodes, 16) + torch.randn(16), edge_index=torch.randint(nodes, (2, 3 * nodes)))
 
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    drugs = {f"D{number}": entity(10, 40, 256) for number in range(DRUGS)}
-    proteins = {f"P{number}": entity(100, 300, 1024) for number in range(PROTEINS)}
-    torch.save({"drugs": drugs, "proteins": proteins}, "entities.pt")
+    drugs = {f"D{number}": graph(10, 40) for number in range(DRUGS)}
+    proteins = {f"P{number}": graph(100, 300) for number in range(PROTEINS)}
+    entities = {
+        "drug_graphs": drugs,
+        "protein_graphs": proteins,
+        "distance_embeddings": {protein: torch.randn(1024) for protein in proteins},
+        "angular_embeddings": {protein: torch.randn(256) for protein in list(proteins)[10:]},  # a few have none
+    }
+    torch.save(entities, "entities.pt")
     with open("pairs.csv", "w", newline="") as file:
         table = csv.writer(file)
-        for pair in torch.randperm(DRUGS * PROTEINS)[:PAIRS].tolist():
+        table.writerow(["drug", "protein", "affinity", "split"])
+        for split, pair in zip(SPLITS, torch.randperm(DRUGS * PROTEINS).tolist()):
             drug, protein = f"D{pair % DRUGS}", f"P{pair // DRUGS}"
-            affinity = drugs[drug]["graph"].x[:, 0].mean() + proteins[protein]["graph"].x[:, 0].mean()
-            table.writerow([drug, protein, float(affinity)])
+            table.writerow([drug, protein, float(drugs[drug].x[:, 0].mean() + proteins[protein].x[:, 0].mean()), split])

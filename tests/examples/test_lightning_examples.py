@@ -4,8 +4,10 @@ import re
 import sys
 
 import pytest
+import torch
 
 from support.forked import free_port, mpirun
+from support.graphs import assert_same
 from support.servers import ROOT, data_server, run, torchrun
 
 DETECTOR, LANGUAGE = ROOT / "examples/detector", ROOT / "examples/language"
@@ -13,6 +15,10 @@ DETECTOR, LANGUAGE = ROOT / "examples/detector", ROOT / "examples/language"
 
 def ddp_spawn(script, *arguments):
     return [sys.executable, script, "--strategy", "ddp_spawn", "--devices", 2, *arguments]
+
+
+def ddp(script, *arguments):
+    return [sys.executable, script, "--devices", 2, *arguments]
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +36,24 @@ def test_the_detector_example_learns_with_no_flags_and_no_pyg(launcher, events, 
     output = data_server("run", *files, "--", *command, cwd=tmp_path, env={"PYTHONPATH": str(events)}).stdout
     assert float(re.search(r"test accuracy (\S+) after 400 events", output)[1]) > 0.8
     assert [path.name for path in tmp_path.glob("checkpoints/*")] == ["epoch=2-step=39.ckpt"]  # 13 steps on 2 ranks
+
+
+def weights_of_own_dataset(launcher, load, events, folder):
+    command = launcher(DETECTOR / "train_own_dataset.py", events, "--load", load, "--batch-size", 16, "--epochs", 2)
+    folder.mkdir()
+    said = run(*command, cwd=folder, env={"PYTHONPATH": str(events), "MASTER_PORT": str(free_port())}).stderr
+    assert "Warning: graphfeed" not in said
+    return torch.load(folder / "checkpoints/epoch=1-step=26.ckpt", weights_only=False)["state_dict"]
+
+
+@pytest.fixture(scope="module")
+def weights_with_torch_load(events):
+    return weights_of_own_dataset(torchrun, "torch", events, events / "reference")
+
+
+@pytest.mark.parametrize("launcher", [torchrun, ddp, ddp_spawn])
+def test_their_own_dataset_gives_the_weights_that_torch_load_gives(launcher, events, weights_with_torch_load, tmp_path):
+    assert_same(weights_of_own_dataset(launcher, "graphfeed", events, tmp_path / "run"), weights_with_torch_load)
 
 
 @pytest.mark.parametrize("launcher", [torchrun, mpirun])

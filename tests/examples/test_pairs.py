@@ -1,4 +1,4 @@
-"""A Dataset that joins 17,000 id pairs to 500 drugs and 400 proteins."""
+"""A Dataset that joins 19,000 id pairs to 500 drugs and 400 proteins."""
 
 import copy
 import re
@@ -13,14 +13,17 @@ from support.loads import assert_holds, live
 from support.servers import ROOT, run, serve_here, torchrun
 
 EXAMPLE = ROOT / "examples" / "pairs"
-Pairs = runpy.run_path(str(EXAMPLE / "dataset.py"))["Pairs"]
+splits = runpy.run_path(str(EXAMPLE / "dataset.py"))["splits"]
 
 
-class FreshPairs(Pairs):
+class Fresh(torch.utils.data.Subset):
     def __getitem__(self, index):
-        *parts, affinity = super().__getitem__(index)
+        *parts, affinity = self.dataset[index]
         graphs = [copy.copy(graph).apply(torch.clone) for graph in parts[:2]]
         return *graphs, parts[2].clone(), parts[3].clone(), affinity
+
+    def __getitems__(self, indices):
+        return [self[index] for index in indices]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -31,12 +34,20 @@ def data(tmp_path_factory):
         yield
 
 
-@pytest.mark.parametrize("kind", [Pairs, FreshPairs])
-def test_each_entity_is_stored_once_and_the_batches_are_right(kind):
-    pairs = kind()
-    entities = [entity for table in pairs.entities.values() for entity in table.values()]
-    tensors = [part for each in entities for part in (each["graph"].x, each["graph"].edge_index, each["embedding"])]
-    with serve_here(live(pairs)) as served:
+def with_few_descriptors(*command):
+    printed = run("bash", "-c", 'ulimit -n 256 && exec "$@"', "bash", *command).stdout
+    found = re.search(r"loss from (\S+) to (\S+), val error \S+ on 1000 pairs, test error (\S+) on 1000 pairs", printed)
+    first, last, test = map(float, found.groups())
+    assert max(last, test) < first / 5
+    return torch.load("weights.pt")
+
+
+@pytest.mark.parametrize("is_fresh", [False, True])
+def test_each_entity_is_stored_once_and_the_batches_are_right(is_fresh):
+    pairs = splits()["train"]
+    graphs = [*pairs.drugs.values(), *pairs.proteins.values()]
+    tensors = [*(part for graph in graphs for _, part in graph), *pairs.distances.values(), *pairs.angles.values()]
+    with serve_here(live(Fresh(pairs, range(len(pairs))) if is_fresh else pairs)) as served:
         assert len(served.stores[0]) == 17_000
         assert served.stores[0].nbytes <= 1.2 * sum(tensor.nbytes for tensor in tensors)
         batch = next(iter(served.dataset(None, 300, shuffle=True)))
@@ -46,8 +57,10 @@ def test_each_entity_is_stored_once_and_the_batches_are_right(kind):
     assert_same(batch[2:], (torch.stack(columns[2]), torch.stack(columns[3]), torch.tensor(columns[4])))
 
 
-def test_two_ranks_train_with_256_descriptors():
-    command = ["data-server", "run", f"{EXAMPLE}/dataset.py:Pairs", "--", *torchrun(EXAMPLE / "train.py")]
-    printed = run("bash", "-c", 'ulimit -n 256 && exec "$@"', "bash", *command).stdout
-    first, last = map(float, re.search(r"17000 pairs, loss from (\S+) to (\S+)", printed).groups())
-    assert last < first / 5
+def test_two_ranks_train_on_the_servers_batches():
+    with_few_descriptors("data-server", "run", f"{EXAMPLE}/dataset.py:splits", "--", *torchrun(EXAMPLE / "train.py"))
+
+
+def test_their_own_dataset_gives_the_weights_that_torch_load_gives():
+    script = EXAMPLE / "train_own_dataset.py"
+    assert_same(*(with_few_descriptors(*torchrun(script, "--load", load)) for load in ("graphfeed", "torch")))
