@@ -6,7 +6,10 @@ from . import _old_pickles  # noqa: F401
 from ._dataset import RemoteGraphDataset
 from ._info import DatasetInfo, FieldInfo, Stats
 from ._launch import LaunchedServer, launch
+from ._load import load
 from ._options import Budget
+from ._samples.sequence import Samples
+from ._samples.table import SampleTable
 
 __all__ = [
     "Budget",
@@ -15,6 +18,9 @@ __all__ = [
     "GraphFeedError",
     "LaunchedServer",
     "RemoteGraphDataset",
+    "SampleTable",
+    "Samples",
     "Stats",
     "launch",
+    "load",
 ]

@@ -4,7 +4,7 @@ import dataclasses
 import os
 import pickle
 import warnings
-import weakref
+from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,16 +16,21 @@ from graphfeed_common.contents import Collection, collections_of
 from graphfeed_common.load_request import LoadRequest, is_python
 from graphfeed_protos.errors import UsageError, choices
 
-from ._launch import launched_addresses, request_for
-from ._samples.origin import Opened, SourceOrigin, find_server, open_source
+from ._launch import launched_addresses
+from ._request import request_for
+from ._samples.opened import Opened
+from ._samples.origin import SourceOrigin, mapped
 from ._samples.revive import revive
 from ._samples.sequence import Samples
+from ._samples.servers import Wanted
 from ._samples.shelf import Shelf
-from ._samples.small_files import glob_instead_of
+from ._samples.small_files import glob_instead_of, is_in_a_lookup
 from ._samples.table import SampleTable
+from ._samples.views import outline_with_views
 
 _TRANSPORTS = ("auto", "shm", "grpc")
 _pointed_to: set[str] = set()
+_latest_in_a_lookup: deque[Opened] = deque(maxlen=1)  # or its server would start and stop for every sample
 
 
 def load(
@@ -61,26 +66,20 @@ def load(
         raise UsageError(f"There is no transport {transport!r}. {choices(str(transport), _TRANSPORTS)}")
     if weights_only is not None and launch_options.setdefault("trust", not weights_only) == bool(weights_only):
         raise UsageError("weights_only and trust contradict each other. Pass only one of them.")
-    request = _request(source, bool(mmap), launch_options)
-    found = find_server(request, launched_addresses(), transport, timeout)
-    if not found and (glob := glob_instead_of(Path(request.sources[0].location))):
-        return _load_here(request, glob)
-    origin, opened = open_source(request, found, transport, timeout)
-    outline = opened.holding.private_outline()
+    wanted = Wanted(_request(source, bool(mmap), launch_options), transport, timeout)
+    if glob := glob_instead_of(Path(wanted.location)):
+        return _load_here(wanted.request, glob)
+    opened = wanted.find(launched_addresses()) or wanted.launch()
+    origin = SourceOrigin.of(wanted, opened)
+    if is_in_a_lookup():
+        _latest_in_a_lookup.append(opened)
+    outline = outline_with_views(opened := mapped.setdefault(origin, opened))
     numbers = {id(collection): number for number, collection in enumerate(collections_of(outline))}
 
     def finish(leaf: Any) -> Any:
-        if isinstance(leaf, Collection):
-            return _collection(origin, opened, numbers[id(leaf)])
-        if isinstance(leaf, torch.Tensor | np.ndarray):  # the server stays for the ranks that come later
-            weakref.finalize(leaf, _let_go, opened)
-        return leaf
+        return _collection(origin, opened, numbers[id(leaf)]) if isinstance(leaf, Collection) else leaf
 
     return revive(outline, origin.trusts, finish)
-
-
-def _let_go(_opened: Opened) -> None:
-    """Its argument lives until it is called."""
 
 
 def _request(source: Any, mmap: bool, options: dict[str, Any]) -> LoadRequest:
@@ -102,10 +101,10 @@ def _request(source: Any, mmap: bool, options: dict[str, Any]) -> LoadRequest:
 def _collection(origin: SourceOrigin, opened: Opened, number: int) -> Samples | SampleTable:
     collection = opened.collections[number]
     count, skipped = collection.store.count, collection.store.skipped
-    shelf = Shelf(origin, number, count, opened)
+    shelf = Shelf(origin, number, count)
     if len(skipped):
         warnings.warn(
-            f"graphfeed, {origin.request.sources[0].location}: left out {len(skipped):,} bad samples of {count:,}. "
+            f"graphfeed, {origin.location}: left out {len(skipped):,} bad samples of {count:,}. "
             f"The first was at position {skipped[0]}; without skip_bad, the error says why.",
             stacklevel=2,
         )

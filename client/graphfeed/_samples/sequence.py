@@ -12,7 +12,7 @@ from torch.utils.data import Dataset
 from graphfeed_protos.errors import UsageError
 
 from . import lost_edits
-from .origin import DatasetOrigin
+from .origin import DatasetOrigin, opened_at
 from .shelf import OwnShelf, Shelf
 
 Positions = range | np.ndarray
@@ -162,8 +162,8 @@ def samples_of_dataset(
 ) -> Samples:
     """A served dataset's samples with these sample_index values."""
     origin = DatasetOrigin(address, dataset, fingerprint, transport, timeout)
-    opened = origin.open()
-    shelf = Shelf(origin, 0, opened.collections[0].store.count, opened)
+    opened = opened_at(origin)
+    shelf = Shelf(origin, 0, opened.collections[0].store.count)
     is_all = len(positions) == shelf.count and bool((positions == np.arange(shelf.count)).all())
     return Samples([shelf], range(shelf.count) if is_all else np.array(positions, np.int64))
 
