@@ -8,10 +8,10 @@ from pathlib import Path
 
 import torch
 
-from . import against, corners, formats, loading, scale, throughput, training
+from . import against, corners, formats, loading, own_code, scale, throughput, training
 from .workloads import FOLDER
 
-SECTIONS = ("throughput", "loading", "formats", "scale", "gil", "planning", "corners", "training", "gpu")
+SECTIONS = ("throughput", "own-code", "loading", "formats", "scale", "gil", "planning", "corners", "training", "gpu")
 
 
 def main() -> None:
@@ -33,6 +33,7 @@ def main() -> None:
         parser.error("--rounds must be at least 1")
     runs = {
         "throughput": lambda: throughput.run(arguments.chart),
+        "own-code": own_code.run,
         "loading": loading.run,
         "formats": formats.run,
         "scale": scale.run_sizes,

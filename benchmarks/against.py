@@ -42,6 +42,7 @@ BATCH_ROWS = {
         name: Row(lambda _, of=each: of.file(), options={"batch_size": each.batch_size})
         for name, each in WORKLOADS.items()
     },
+    "molecules-2M": Row(lambda _: MOLECULES.times(2_000_000).file(), options={"batch_size": MOLECULES.batch_size}),
     "tokens": Row(_file("tokens.pt"), flags=("--rule", "labels=pad:-100"), options=_SMALL),
     "edges-in-rows": Row(_file("edges_in_rows.pt"), options={"batch_size": MOLECULES.batch_size}),
     "grpc": Row(_file("dicts.pt"), options=_SMALL | {"transport": "grpc"}),
@@ -60,7 +61,8 @@ LOAD_ROWS = {
     "pack": Row(_file("dicts.pt"), is_packed=True),
 }
 ROWS = (*BATCH_ROWS, *LOAD_ROWS)
-GROUPS = {"batches": tuple(BATCH_ROWS), "loads": tuple(LOAD_ROWS)}
+# The large row takes minutes and 6 GB of disk, so it runs only when it is named.
+GROUPS = {"batches": tuple(row for row in BATCH_ROWS if row != "molecules-2M"), "loads": tuple(LOAD_ROWS)}
 
 
 def run(commit: str, chosen: Sequence[str], rounds: int) -> None:

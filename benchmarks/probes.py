@@ -66,6 +66,31 @@ def rank(address: str, number: str, world_size: str) -> None:
     sys.stdin.read()
 
 
+def own_dataset(way: str, path: str, workload_name: str, number: str) -> None:
+    import torch
+    from torch.utils.data import DistributedSampler
+
+    from . import peers
+    from .own_code import EPOCHS, RANKS, WORKERS, Own, graphfeed
+    from .workloads import WORKLOADS
+
+    torch.set_num_threads(1)
+    workload = WORKLOADS[workload_name]
+    if way == "bare":
+        graphs = workload.times(64).flat().graphs() * (workload.count // 64)
+    else:
+        graphs = (torch if way == "torch" else graphfeed).load(path, map_location="cpu")
+    sampler = DistributedSampler(graphs, RANKS, int(number))
+    loader = peers.plain(Own(graphs), workload.batch_size, False, WORKERS, sampler=sampler)
+    for epoch in range(EPOCHS):
+        sampler.set_epoch(epoch)
+        for _ in loader:
+            pass
+    _say({})
+    sys.stdin.read()
+    del loader  # ends its workers
+
+
 def _load(source: str) -> Any:
     from graphfeed_common.load_request import LoadRequest, Source
     from graphfeed_server.load import Loader

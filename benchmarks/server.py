@@ -40,6 +40,9 @@ class Server:
     def contender(self, *arguments: Any, consume: Any = None, **options: Any) -> Contender:
         return Contender(self.dataset(*arguments, **options), *filter(None, [consume]), runs_ahead=True)
 
+    def store_bytes(self) -> int:
+        return sum(dataset.bytes for dataset in ring_client.status(Address(self.address), 60).datasets)
+
     def _is_ready(self) -> bool:
         with contextlib.suppress(GraphFeedError):
             return ring_client.status(Address(self.address), 60).state == "ready"

@@ -73,7 +73,10 @@ WRAPPER = "class Own:\n    def __getitem__(self, at):\n        return graphs[at]
         "for graph in table.values():\n    graph['y'] = 1",
         "for key, graph in table.items():\n    graph['key'] = key",
         "def normalise(graph):\n    graph.x = graph.x / 2\nfor graph in graphs:\n    normalise(graph)",
-        "graph = graphs[0]\ngraph.y = 1\nuse(graphs[0])",
+        "class Own:\n    def scale(self, g, by):\n        g.x *= by\n        return g\nown = Own()\n"
+        "for graph in graphs:\n    own.scale(graph, 2)",
+        "for graph in graphs:\n    text = use(graph)\n    graph.text = text",
+        "for graph in graphs:\n    graph.y = 1\n    nodes = graph.num_nodes\n    graph.size = nodes",
         WRAPPER + "own[0].y = 1",
     ],
 )
@@ -93,6 +96,10 @@ def test_a_lost_edit_draws_one_warning(parts, code):
         "for graph in graphs:\n    graph.x = graph.x.double()\n    use(graph.x)",
         "def rotate(graph):\n    graph.x = -graph.x\nfor graph in graphs:\n    rotate(graph)\n    use(graph)",
         "for graph in graphs:\n    use(graph)",
+        "def step(graph):\n    graph.x = -graph.x\n    use(graph)\nfor graph in graphs:\n    step(graph)",
+        "for graph in graphs:\n    graph.x = -graph.x\n    loss = use(graph)",
+        "few = []\nfor graph in graphs[:9]:\n    few.append(graph)\n    graph.y = 1",
+        "graph = graphs[0]\ngraph.y = 1",  # a notebook's next cell may use it
         "sizes = {}\nfor at, graph in enumerate(graphs):\n    sizes[at] = graph.num_nodes",
         "sizes = {}\nsizes[rows[0]['text']] = graphs[0].num_nodes",
         "last = [None]\nlast[0] = graphs[0]",

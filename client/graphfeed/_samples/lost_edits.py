@@ -7,14 +7,16 @@ do not understand counts as a use, so a new Python can only make this warn less.
 
 import dis
 import enum
+import inspect
 import warnings
 from collections.abc import Iterator
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
 _NOISE = frozenset(["CACHE", "NOP", "EXTENDED_ARG", "PRECALL", "KW_NAMES", "NOT_TAKEN"])
 _LOADS = ("LOAD_FAST", "LOAD_NAME", "LOAD_GLOBAL")
-_PUSHES = (*_LOADS, "LOAD_CONST", "LOAD_DEREF", "LOAD_SMALL_INT", "PUSH_NULL")
+_NAMES = (*_LOADS, "LOAD_DEREF")
+_PUSHES = (*_NAMES, "LOAD_CONST", "LOAD_SMALL_INT", "PUSH_NULL")
 _STORES = ("STORE_FAST", "STORE_NAME", "STORE_GLOBAL")
 # By how many items lie on the sample when they apply to it.
 _EDITS = {"STORE_ATTR": 0, "DELETE_ATTR": 0, "STORE_SUBSCR": 1, "DELETE_SUBSCR": 1, "STORE_SLICE": 2, "DUP_TOP_TWO": 1}
@@ -30,7 +32,8 @@ class _Fate(enum.Enum):
     EDITED = enum.auto()
     NAMED = enum.auto()  # stored in a variable
     RETURNED = enum.auto()
-    READ = enum.auto()  # a part of it is used
+    READ = enum.auto()  # a part of it is used, or what a function makes of it
+    PASSED = enum.auto()  # to a function whose result is dropped
     USED = enum.auto()
 
 
@@ -53,7 +56,7 @@ def look_at(frame: FrameType, *, is_call: bool = False) -> None:
         fate = _fate(steps, at + 1) if is_call or name in ("BINARY_SUBSCR", "FOR_ITER") else _Fate.USED
         places[place] = _MOST_HAND_ONS if fate is _Fate.RETURNED else 0
         is_in_loop = any("JUMP" in step.name and step.value <= steps[at].offset for step in steps[at:])
-        if fate is _Fate.EDITED or (fate is _Fate.NAMED and is_in_loop and _is_only_edited(steps, at + 1)):
+        if fate is _Fate.EDITED or (fate is _Fate.NAMED and is_in_loop and _is_only_edited(steps, at + 1, frame)):
             _warn(frame)
     if places[place] and frame.f_back:  # as a Dataset's __getitem__ hands it on
         places[place] -= 1
@@ -74,7 +77,7 @@ def look_at_loop(frame: FrameType | None, sample: Any) -> None:
         if step.name not in (*_STORES, "UNPACK_SEQUENCE"):
             return
         # With enumerate or zip, only one of the loop's variables is the sample.
-        if step.name in _STORES and _is_only_edited(steps, target) and any(frame.f_locals.get(step.value) is each for each in parts):
+        if step.name in _STORES and _is_only_edited(steps, target, frame) and any(frame.f_locals.get(step.value) is each for each in parts):
             return _warn(frame)
 
 
@@ -89,16 +92,39 @@ def _warn(frame: FrameType) -> None:
     )
 
 
-def _is_only_edited(steps: list[_Step], stored_at: int) -> bool:
+def _is_only_edited(steps: list[_Step], stored_at: int, frame: FrameType | None) -> bool:
+    """Without a frame, these are the steps of a function whose result is dropped."""
     variable, fates = steps[stored_at].value, []
     for at in range(stored_at + 1, len(steps)):
         if steps[at].name in _STORES and steps[at].value == variable:
             break
         if steps[at].name in _LOADS and steps[at].value == variable:
-            fates.append((_fate(steps, at + 1), steps[at].line))
+            fate = _fate(steps, at + 1)
+            if fate is _Fate.PASSED and frame and _only_edits_its_argument(_callee(steps[:at], frame)):
+                fate = _Fate.EDITED
+            if frame or fate is not _Fate.RETURNED:
+                fates.append((fate, steps[at].line))
     edits = [line for fate, line in fates if fate is _Fate.EDITED]
     others = [(fate, line) for fate, line in fates if line not in edits]
-    return bool(edits) and all(fate is _Fate.READ and line < edits[0] for fate, line in others)
+    return bool(edits) and all(fate is _Fate.READ and line < max(edits) for fate, line in others)
+
+
+def _callee(before: list[_Step], frame: FrameType) -> tuple[Any, int]:
+    """What `name(sample)` or `name.method(sample)` calls, and the sample's place among its arguments."""
+    *_, owner, last = (step for step in before if step.name != "PUSH_NULL")
+    names = {**frame.f_globals, **frame.f_locals}
+    if last.name in ("LOAD_METHOD", "LOAD_ATTR") and owner.name in _LOADS:
+        found = names.get(owner.value)
+        return inspect.getattr_static(found, last.value, None), int(not inspect.ismodule(found))
+    return (names.get(last.value) if last.name in _NAMES else None), 0
+
+
+def _only_edits_its_argument(call: tuple[Any, int]) -> bool:
+    function, place = call
+    if not isinstance(function, FunctionType) or place >= function.__code__.co_argcount:
+        return False
+    code = function.__code__
+    return _is_only_edited([_Step("STORE_FAST", code.co_varnames[place], 0, 0, 0), *_steps_of(code)], 0, None)
 
 
 def _fate(steps: list[_Step], start: int) -> _Fate:
@@ -115,6 +141,8 @@ def _fate(steps: list[_Step], start: int) -> _Fate:
             above += step.effect
         elif step.name.startswith("CALL") and following.name == "POP_TOP" and _edits_in_place(method):
             return _Fate.EDITED
+        elif step.name.startswith("CALL") and not is_part:
+            return _Fate.PASSED if following.name == "POP_TOP" else _Fate.READ
         elif is_part or above:
             return _Fate.READ if is_part else _Fate.USED
         else:

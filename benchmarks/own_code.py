@@ -1,0 +1,97 @@
+"""A user's own Dataset, collate function, sampler and transforms, over the one copy."""
+
+import contextlib
+from typing import Any
+
+import psutil
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+import graphfeed
+
+from . import peers, report
+from .probes import probe
+from .server import Server, proportional_memory
+from .timing import Contender, race, wait_for_quiet
+from .workloads import DETECTOR, FOLDER, MOLECULES, Workload
+
+RANKS, WORKERS, EPOCHS = 4, 2, 3
+_ROTATED = 20_000
+
+
+class Own(Dataset):
+    def __init__(self, graphs: Any) -> None:
+        self.graphs = graphs
+
+    def __len__(self) -> int:
+        return len(self.graphs)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.graphs[index]
+
+
+def run() -> None:
+    header = ["Case", "graphfeed", "Beside", "Its rate", "Ratio"]
+    rows = [row for workload in (MOLECULES, DETECTOR) for row in _rates(workload)]
+    report.table("Your own code, in graphs per second (target)", header, rows)
+    header = ["Graphs", "Store", "Bare processes", "Total", "Over their sum", "With `torch.load`"]
+    title = f"Total PSS of {RANKS} ranks with {WORKERS} workers each, after {EPOCHS} epochs (target)"
+    report.table(title, header, [_memory(MOLECULES), _memory(DETECTOR)])
+
+
+def _row(case: str, ours: Contender, beside: str, theirs: Contender, target: float | None) -> list[object]:
+    race([ours, theirs])
+    ratio = ours.rate / theirs.rate
+    return [case, ours, beside, theirs, report.at_least(ratio, target, "{:.2f}x") if target else f"{ratio:.2f}x"]
+
+
+def _rates(workload: Workload) -> list[list[object]]:
+    listed, size, rows = workload.flat().graphs(), workload.batch_size, []
+    loaded = graphfeed.load(workload.file(), map_location="cpu")
+    for workers in (0, WORKERS):
+        ours, theirs = (Contender(peers.plain(Own(each), size, True, workers)) for each in (loaded, listed))
+        rows.append(_row(f"{workload.name}: `load`, {workers} workers", ours, "a list in RAM", theirs, 0.6))
+    with Server(workload.file()) as server:
+        served = server.dataset(None, size)
+        taken = Contender(DataLoader(range(workload.count), size, shuffle=True, collate_fn=served.take))
+        theirs, target = Contender(peers.plain(listed, size, True, 0)), 8 if workload is MOLECULES else None
+        rows.append(_row(f"{workload.name}: `take`", taken, "`collate_fn`", theirs, target))
+    return rows + _rotated(workload, listed[:_ROTATED])
+
+
+def _rotated(workload: Workload, graphs: list[Any]) -> list[list[object]]:
+    from torch_geometric.data import InMemoryDataset
+    from torch_geometric.transforms import RandomRotate
+
+    rotate, rows = RandomRotate(180), []
+    graphs = peers.as_pyg([graph | {"pos": graph["x"][:, :3].clone()} for graph in graphs])
+    if not (path := FOLDER / f"{workload.name}_with_positions.pt").exists():
+        torch.save(graphs, path)
+    dataset = InMemoryDataset(transform=rotate)
+    dataset.data, dataset.slices = InMemoryDataset.collate(graphs)
+    dataset._data_list = graphs  # as after its first epoch, when it is at its fastest
+    with Server(path) as server:
+        for workers in (0, WORKERS):
+            ours = Contender(server.dataset(None, 128, sample_transform=rotate, num_workers=workers))
+            theirs = Contender(peers.pyg(dataset, 128, True, workers))
+            rows.append(_row(f"{workload.name}: `RandomRotate`, {workers} workers", ours, "PyG", theirs, 0.9))
+    return rows
+
+
+def _memory(workload: Workload) -> list[str]:
+    """A bare process runs the same loop over a list that holds 64 graphs again and again."""
+    totals = {}
+    for way in ("bare", "graphfeed", "torch"):
+        wait_for_quiet()
+        with contextlib.ExitStack() as stack:
+            arguments = (way, workload.file(), workload.name)
+            ranks = [stack.enter_context(probe("own_dataset", *arguments, rank)) for rank in range(RANKS)]
+            for rank in ranks:
+                rank.answer()
+            processes = psutil.Process().children(recursive=True)  # the server too
+            totals[way] = sum(proportional_memory(each.pid) for each in processes)
+    with Server("--samples-only", workload.file()) as server:
+        store = server.store_bytes()
+        bare = totals["bare"] + proportional_memory(server.process.pid) - store
+    over = report.at_most(totals["graphfeed"] / (store + bare) - 1, 0.15, "{:+.0%}")
+    return [workload.name, *map(report.megabytes, (store, bare, totals["graphfeed"])), over, report.megabytes(totals["torch"])]
