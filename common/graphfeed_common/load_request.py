@@ -81,6 +81,13 @@ class LoadRequest:
         for name in names:
             if names.count(name) > 1:
                 raise UsageError(f"Two sources are both named {name}. Name them apart, as in train=a.pt val=b.pt.")
+        python = [source.name for source in self.sources if is_python(source.location)]
+        for argument in self.arg:
+            scope, pair = self.scope(argument)
+            if "=" not in pair or not pair.partition("=")[0].strip().isidentifier():
+                raise UsageError(f"--arg {argument}: write it as KEY=VALUE, where KEY names a parameter.")
+            if not (scope in python if scope else python):
+                raise UsageError(f"--arg {argument}: only a FILE.py:NAME source takes arguments. Leave it out.")
 
     def arguments(self) -> list[str]:
         """For `data-server serve`."""

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 # A `Data`; or in a `HeteroData`, an edge type, or else a node type or the graph's own attributes.
+# Beside its attributes, a Batch notes how it was joined, and a joined graph, the nodes of each part.
+BATCH_NOTES, NODE_COUNTS = ("_slice_dict", "_inc_dict", "_num_graphs"), "_num_nodes"
 Place = Literal["data", "edges", "nodes"]
 
 NODE_COUNT = "num_nodes"

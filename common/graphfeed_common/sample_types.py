@@ -33,6 +33,14 @@ def standing_for(base: type, saved_class: str) -> Any:
     return type(base.__name__, (base,), {"saved_class": saved_class}) if saved_class else base
 
 
+def saved_class_of(value_type: type) -> str:
+    """Empty for Python's and PyG's own containers."""
+    found = getattr(value_type, "saved_class", None)
+    if isinstance(found, str) or not hasattr(value_type, "_fields"):
+        return found if isinstance(found, str) else ""
+    return f"{value_type.__module__}:{value_type.__qualname__}"
+
+
 class TensorArray(np.ndarray):
     """An array that was a torch tensor. Any other array was saved by numpy."""
 

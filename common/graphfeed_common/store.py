@@ -16,6 +16,7 @@ from graphfeed_protos.errors import UsageError
 
 from . import stored_values
 from .sample_types import Graph, HeteroGraph, OrderedFields, SparseTensor, TensorArray, standing_for
+from .sample_types import saved_class_of as saved_class_of
 
 # The two columns that need no storing: 1, and the row's own number. Stored columns are numbered after them.
 ONE, ROW, FIRST_STORED = 0, 1, 2
@@ -178,14 +179,6 @@ def kind_of(value_type: type) -> str:
     if not issubclass(value_type, dict | list | tuple):
         return ""
     return next(kind for kind, base in (MAPPINGS | SEQUENCES).items() if issubclass(value_type, base))
-
-
-def saved_class_of(value_type: type) -> str:
-    """Empty for Python's and PyG's own containers."""
-    found = getattr(value_type, "saved_class", None)
-    if isinstance(found, str) or not hasattr(value_type, "_fields"):
-        return found if isinstance(found, str) else ""
-    return f"{value_type.__module__}:{value_type.__qualname__}"
 
 
 def container_of(kind: str, saved_class: str, names: tuple[str, ...], keys: Iterable[Any], items: list[Any]) -> Any:

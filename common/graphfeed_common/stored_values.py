@@ -13,10 +13,10 @@ import numpy as np
 from graphfeed_protos.dtypes import DTYPE_NAMES, DTYPES
 from graphfeed_protos.values import ARRAY, TUPLE
 
-from .sample_types import Graph, HeteroGraph, OrderedFields, SparseTensor, TensorArray
+from .sample_types import Graph, HeteroGraph, OrderedFields, SparseTensor, TensorArray, saved_class_of, standing_for
 
 # Packs hold these numbers, and each type's place in these lists.
-_NUMPY, _SCALAR, _NAMED_TUPLE, _COLLECTION, _HUGE_INTEGER, _COMPLEX, _SPARSE = range(3, 10)
+_NUMPY, _SCALAR, _NAMED_TUPLE, _COLLECTION, _HUGE_INTEGER, _COMPLEX, _SPARSE, _OWN_CLASS = range(3, 11)
 _COLLECTIONS: list[Any] = [HeteroGraph, Graph, OrderedFields, set, frozenset]
 _SCALARS = [np.dtype(code) for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")]
 
@@ -79,6 +79,9 @@ def _parts_of(value: Any) -> tuple[int, Any] | None:
         description = np.lib.format.dtype_to_descr(array.dtype) if array.dtype.kind != "T" else "O"
         items = array.tobytes() if is_raw else array.ravel().tolist()
         return _NUMPY, [description, array.shape, items, isinstance(value, np.generic)]
+    if isinstance(value, dict | tuple) and (name := saved_class_of(type(value))):
+        plain = type(value).__mro__[1](value) if isinstance(value, dict) else named_tuple(type(value).__name__, *value._fields)(*value)
+        return _OWN_CLASS, [name, plain]
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return _NAMED_TUPLE, [[type(value).__name__, *value._fields], list(value)]
     if isinstance(value, SparseTensor):
@@ -114,6 +117,9 @@ def _extension(code: int, packed: bytes) -> Any:
         return flat[0] if is_scalar else flat.reshape(shape)
     if code == _NAMED_TUPLE:
         return named_tuple(*parts[0])(*parts[1])
+    if code == _OWN_CLASS:
+        kind = standing_for(type(parts[1]), parts[0])
+        return kind(parts[1]) if issubclass(kind, dict) else kind(*parts[1])
     if code == _COLLECTION:
         return _COLLECTIONS[parts[0]](parts[1])
     return tuple(parts) if code == TUPLE else complex(*parts) if code == _COMPLEX else SparseTensor(*parts)

@@ -3,18 +3,19 @@
 import contextlib
 import errno
 import gc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from graphfeed_common.contents import Collection
+from graphfeed_common.contents import collections_of
 from graphfeed_common.load_request import LoadRequest, Source, is_python
-from graphfeed_common.store import Store
+from graphfeed_common.roles import split_in
 from graphfeed_protos.errors import LoadError, UsageError
 
 from . import memory
-from .options import Options, check_all_matched
+from .options import Options, SourceOptions, check_all_matched
 from .progress import Progress
 from .readers.samples import EnoughSamples
 from .readers.source import SourceReader, StartOver, size_of
@@ -25,9 +26,9 @@ from .rules.reserved import check_clashes
 from .rules.schema import Dataset, walk
 from .rules.siblings import make_alike
 from .store.buffer import Allocator
-from .store.builder import Builder
 from .store.context import SHARE_FROM_IN_CODE, Context
 from .store.faults import Faults, PlacedError
+from .store.keeper import SourceKeeper
 from .store.pack import is_pack
 
 
@@ -37,6 +38,16 @@ class HeldSource:
 
     source: Source
     outline: Any  # see graphfeed_common.contents; None if it was read in a way that only suits batches
+    notes: list[str] = field(default_factory=list)  # for whoever starts the server
+
+
+class _Part(NamedTuple):
+    """A dataset that has been read, and waits for its rules."""
+
+    source: Source
+    part: str  # "" for the whole source
+    build: Callable[[], Dataset]
+    hint: str = ""  # for an error
 
 
 @dataclass
@@ -47,33 +58,32 @@ class Loader:
     spill_to: Path | None = None
     maps_packs: bool = False
     held: list[HeldSource] = field(default_factory=list)  # after `load`, one for each source
+    by_source: dict[Source, dict[str, Dataset]] = field(default_factory=dict)  # and its datasets, by part
 
     def load(self) -> list[Dataset]:
+        """No datasets under --samples-only."""
         sources = self.request.sources
-        options = [Options.for_dataset(self.request, source.name) for source in sources]
+        options = [SourceOptions(self.request, source) for source in sources]
         for source in sources:  # before hours of reading the first
             self._check_exists(source)
-        loaded = [self._read(source, own) for source, own in zip(sources, options)]
+        pending = [part for own in options for part in self._read(own)]
         check_all_matched(options)
-        datasets = []
-        for source, read, own in zip(sources, loaded, options):
-            with self._naming(source.location):
-                datasets.append(read if isinstance(read, Dataset) else build_dataset(source.name, *read, own))
-        del loaded, read
-        make_alike(datasets)
-        for source, dataset in zip(sources, datasets):
+        _check_names(pending)
+        while pending:  # each takes what only its load needed with it
+            self._build(pending.pop(0))
+        places = [(source, *item) for source, parts in self.by_source.items() for item in parts.items()]
+        datasets = [dataset for _, _, dataset in places]
+        make_alike(datasets, [dataset.name for _, part, dataset in places if part and not split_in(part)])
+        for source, _, dataset in places:
             check_clashes(dataset, source.location)
             add_fingerprints(dataset, self.progress)
-            self.held.append(HeldSource(source, dataset.store and Collection(dataset.store)))
         gc.collect()
         memory.give_back()
         return datasets
 
-    def store(self, source: Source) -> Store:
-        """The samples of a source that is no pack, with no rules asked for."""
-        read = self._read(source, Options.for_dataset(self.request, source.name))
-        assert not isinstance(read, Dataset)
-        return read[0]
+    def _build(self, waiting: _Part) -> None:
+        with self._naming(waiting.source.location, waiting.hint):
+            self.by_source[waiting.source][waiting.part] = waiting.build()
 
     def _check_exists(self, source: Source) -> None:
         files = [] if is_python(source.location) else source.files()
@@ -88,64 +98,81 @@ class Loader:
                 "Make one with `data-server pack SOURCE FOLDER`."
             )
 
-    def _read(self, source: Source, options: Options) -> Dataset | tuple[Store, Context]:
+    def _read(self, options: SourceOptions) -> list[_Part]:
+        source = options.source
+        self.by_source[source] = {}
         files = [] if is_python(source.location) else source.files()
         with self._naming(source.location):
             size = sum(map(size_of, files))
             self.progress.begin(source.name, size)
             if len(files) == 1 and is_pack(files[0]):
-                return self._read_pack(source.name, files[0], options)
+                return self._read_pack(files[0], options)
         with self._naming("--preprocess"):
-            reader = SourceReader(options, trust=self.request.trust)
+            reader = SourceReader(options)
         while True:
             with contextlib.suppress(StartOver):
-                return self._read_samples(source, files, options, reader)
+                return self._read_samples(files, options, reader)
             self.progress.begin(source.name, size)
 
-    def _read_samples(
-        self, source: Source, files: list[Path], options: Options, reader: SourceReader
-    ) -> tuple[Store, Context]:
+    def _read_samples(self, files: list[Path], options: SourceOptions, reader: SourceReader) -> list[_Part]:
+        source = options.source
         context = Context(Faults(source.location, self.request.skip_bad), Allocator(self.spill_to), self.progress)
-        builder = Builder(context, options, self.limit, many_files=len(files) > 1)
         runs_code = reader.runs_code or not files
         if runs_code:
             context.share_from = SHARE_FROM_IN_CODE
+        keeper = SourceKeeper(context, self.limit, many_files=len(files) > 1)
+        whole = reader.begin(keeper)
 
         # Our readers make no cycles, and the collector would double their time.
         with contextlib.suppress(EnoughSamples), contextlib.nullcontext() if runs_code else _collector_off():
             locations: list[Path | str] = [*files] or [source.location]
             for location in locations:
-                context.faults.begin_file(str(location), builder.count)
+                context.faults.begin_file(str(location), context.faults.count)
                 with self._naming(str(location)):
-                    reader.read(location, builder, self.progress)
+                    reader.read(location, whole, self.progress)
         with self._naming(source.location), _collector_off():
-            return builder.finish(), context
+            keeper.finish()
+        self.held.append(HeldSource(source, whole.outline, whole.notes))
+        if self.request.samples_only:
+            for own in map(keeper.contexts.__getitem__, collections_of(whole.outline)):
+                own.faults.check_share_of_bad()
+                whole.notes += [f"warning: {warning}" for warning in own.warnings]
+                whole.notes += [line for line in own.faults.summary() if line.startswith("skipped")]
+            return []
+        return [
+            _Part(
+                source,
+                part,
+                partial(build_dataset, source.name_of(part), each.store, keeper.contexts[each], own),
+                whole.hint,
+            )
+            for part, each in whole.parts.items()
+            for own in [keeper.options[each]]
+        ]
 
-    def _read_pack(self, name: str, folder: Path, options: Options) -> Dataset:
-        mapped = self.request.mmap or self.maps_packs
-        dataset, packed_with = read_pack(name, folder, self.progress, mapped=mapped, limit=self.limit)
-        rules = [f"--rule {each.name}={each.full_rule}" for each in dataset.fields]
-        rules += [rule.removesuffix(":0") for rule in rules]
-        nodes = {node.name: node for node in walk(dataset.root)}
-        options.seen.update(dict.fromkeys(nodes))
-        for typed, plain in options.plain.items():
-            field = options.typed().get(typed)
-            if plain in packed_with or plain in rules:
-                options.matched.add(typed)
-            elif plain.startswith("--preprocess") or field in nodes:
-                raise LoadError(
-                    f"a pack's samples and rules are fixed, and this one was not made with {plain}.\n"
-                    "Pack the source again with that option, or put NAME/ in front to limit it to another dataset."
-                )
-        return dataset
+    def _read_pack(self, folder: Path, options: SourceOptions) -> list[_Part]:
+        source, mapped = options.source, self.request.mmap or self.maps_packs
+        packed = read_pack(folder, self.progress, mapped=mapped, limit=self.limit)
+        if not (packed.datasets or self.request.samples_only or self.maps_packs):
+            raise LoadError(
+                "this pack was made with --samples-only, so it has no rules for batches.\n"
+                "Pass --samples-only, or pack its source again without that."
+            )
+        for part, dataset in packed.datasets.items():
+            dataset.name = source.name_of(part)
+            _check_pack_options(dataset, packed.options, options.for_part(part))
+        _check_pack_options(None, packed.options, options.whole)
+        self.held.append(HeldSource(source, packed.outline))
+        datasets = {} if self.request.samples_only else packed.datasets
+        return [_Part(source, part, partial(datasets.__getitem__, part)) for part in datasets]
 
     @contextlib.contextmanager
-    def _naming(self, source: str) -> Iterator[None]:
+    def _naming(self, source: str, hint: str = "") -> Iterator[None]:
         """Makes whatever goes wrong one message that names the source."""
         try:
             yield
-        except PlacedError:
-            raise
+        except PlacedError as error:
+            raise PlacedError(f"{error}{hint}") from None
         except (memory.OutOfMemoryError, MemoryError) as error:
             raise self._too_large(source, f": {error}" if isinstance(error, LoadError) else "") from None
         except LoadError as error:
@@ -165,6 +192,31 @@ class Loader:
         elif is_pack(Path(source)):
             remedy = "Serve it with --mmap, which leaves it on disk."
         return PlacedError(f"{source}: the data does not fit in memory{detail}.\n{remedy}")
+
+
+def _check_names(parts: list[_Part]) -> None:
+    first: dict[str, Source] = {}
+    for source, part, *_ in parts:
+        if (other := first.setdefault(name := source.name_of(part), source)) != source:
+            raise LoadError(
+                f"{other.location} and {source.location} both give a dataset named {name}.\n"
+                f"Name them apart, as in a={other.location} b={source.location}. A part is then called NAME.KEY."
+            )
+
+
+def _check_pack_options(dataset: Dataset | None, packed_with: list[str], options: Options) -> None:
+    rules = [f"--rule {each.name}={each.full_rule}" for each in dataset.fields] if dataset else []
+    rules += [rule.removesuffix(":0") for rule in rules]
+    names = [node.name for node in walk(dataset.root)] if dataset else []
+    options.seen.update(dict.fromkeys(names))
+    for typed, plain in options.plain.items():
+        if plain in packed_with or typed in packed_with or plain in rules:
+            options.matched.add(typed)
+        elif plain.startswith("--preprocess") or options.typed().get(typed) in names:
+            raise LoadError(
+                f"a pack's samples and rules are fixed, and this one was not made with {plain}.\n"
+                "Pack the source again with that option, or put NAME/ in front to limit it to another dataset."
+            )
 
 
 @contextlib.contextmanager

@@ -1,10 +1,11 @@
 """The load options, parsed, for one dataset; and the dotted names by which they point at fields."""
 
+import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from graphfeed_common.load_request import LoadRequest
+from graphfeed_common.load_request import LoadRequest, Source
 from graphfeed_common.sample_types import SUBCLASS_ANSWERS
 from graphfeed_protos.dtypes import DTYPES
 from graphfeed_protos.errors import LoadError, UsageError, choices
@@ -91,11 +92,16 @@ class Options:
         self.rules, self.dtypes, self.fills = _ByField[Rule](self), _ByField[str](self), _ByField[str](self)
 
     @classmethod
-    def for_dataset(cls, request: LoadRequest, dataset: str) -> "Options":
+    def for_dataset(cls, request: LoadRequest, *names: str) -> "Options":
+        """`names` are those that may stand in front of its options: its source's, and a part's own."""
+
         def own(flag: str, values: Iterable[str]) -> list[tuple[str, str]]:
-            scoped = [(*request.scope(value), f"{flag} {value}") for value in values]
+            scope = request.scope_of_code if flag == "--preprocess" else lambda value: request.scope(value, names)
+            scoped = [(*scope(value), f"{flag} {value}") for value in values]
             # An option for one dataset comes later, and so wins over one for all.
-            found = [(rest, typed) for scope in (None, dataset) for name, rest, typed in scoped if name == scope]
+            found = [
+                (rest, typed) for each in dict.fromkeys([None, *names]) for name, rest, typed in scoped if name == each
+            ]
             options.plain.update({typed: f"{flag} {rest}" for rest, typed in found})
             return found
 
@@ -153,11 +159,60 @@ class Options:
         return self.drops, self.renames, self.rules, self.dtypes, self.fills
 
 
-def check_all_matched(options: list[Options]) -> None:
+class SourceOptions:
+    """For one source, and for each part that turns up in it."""
+
+    def __init__(self, request: LoadRequest, source: Source) -> None:
+        self.request, self.source = request, source
+        self.whole = self.unmatched()
+        self.parts: dict[str, Options] = {}
+        others = {each.name for each in request.sources} - {source.name}
+        self.code = [spec for name, spec in map(request.scope_of_code, request.preprocess) if name not in others]
+        self.changes_samples = bool(self.code or self.whole.drops.given or self.whole.renames.given)
+        self.may_even_out = self.changes_samples or request.skip_bad or bool(self.whole.fills.given)
+
+    def unmatched(self, part: str = "") -> Options:
+        """Whatever these match does not count."""
+        return Options.for_dataset(self.request, self.source.name, self.source.name_of(part))
+
+    def for_part(self, part: str) -> Options:
+        options = self.parts[part] = self.parts.get(part) or self.unmatched(part)
+        is_shadowed = len(self.parts) > 1 and self.source.name in map(self.source.name_of, self.parts)
+        for typed, plain in self.whole.plain.items() if is_shadowed else ():
+            if typed != plain:
+                raise LoadError(
+                    f"{typed} could be meant for the whole source, or for its part of the same name.\n"
+                    f"Name the source apart, as in all={self.source.location}. The part is then all.{self.source.name}."
+                )
+        return options
+
+    def arguments(self) -> dict[str, Any]:
+        scoped = list(map(self.request.scope, self.request.arg))
+        own = [rest for each in (None, self.source.name) for name, rest in scoped if name == each]
+        return {key.strip(): _json_or_text(text) for key, _, text in (each.partition("=") for each in own)}
+
+
+def _json_or_text(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+def check_all_matched(sources: list[SourceOptions]) -> None:
+    request = sources[0].request
+    options = [each for source in sources for each in (*source.parts.values(), source.whole)]
     matched = set().union(*(each.matched for each in options))
+    names = [source.source.name_of(part) for source in sources for part in ("", *source.parts)]
+    for spec in request.preprocess:
+        if (scope := request.scope_of_code(spec)[0]) and scope not in names:
+            raise LoadError(
+                f"--preprocess {spec}: there is no such file, and no dataset {scope}.\n{choices(scope, names)}"
+            )
     for each in options:
         for typed, name in each.typed().items():
-            if typed not in matched:
+            is_for_batches = not typed.startswith(("--drop", "--rename"))
+            if typed not in matched and not (is_for_batches and request.samples_only):
                 order = " --drop and --rename take the source's names, and the other options the new ones."
                 known = [seen for seen in each.seen if seen and SUBCLASS_ANSWERS not in seen]
                 raise LoadError(f"{typed} matches no field.\n{choices(name, known)}{order * bool(each.renames.given)}")

@@ -13,7 +13,7 @@ from graphfeed_common import roles
 from graphfeed_server.cli.commands import cli
 from graphfeed_server.progress import Progress
 from graphfeed_server.readers import formats
-from graphfeed_server.rules.packed import write_pack
+from graphfeed_server.rules.packed import Packed, write_pack
 from support.loads import refusal, saved, whole, written
 from support.servers import ROOT, load, run
 
@@ -79,7 +79,7 @@ def test_the_reference_has_every_flag():
 
 def test_the_reference_has_every_key_of_a_manifest(tmp_path):
     sample = {"x": [1, 0.5], "edge_index": [[0], [1]], "name": "a", "adj": torch.eye(2).to_sparse()}
-    write_pack(*load(saved([sample, None, sample])), tmp_path, [], Progress())
+    write_pack(Packed({"": load(saved([sample, None, sample]))[0]}, None, []), tmp_path, Progress())
     keys = set()
     json.loads((tmp_path / "manifest.json").read_text(), object_hook=keys.update)
     assert {"decimals", "entries", "hashed_as"} <= keys

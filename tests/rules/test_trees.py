@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graphfeed_server.progress import Progress
-from graphfeed_server.rules.packed import write_pack
+from graphfeed_server.rules.packed import Packed, write_pack
 from support.graphs import assert_same, collate
 from support.loads import GAINED, batches, live, saved, written
 from support.servers import load
@@ -102,7 +102,7 @@ def test_any_tree_is_collated_as_torch_would(tree, gaps, write, as_pack, rng):
     samples = [None if is_gap else {"top": draw_sample(tree, rng)} for is_gap in [*gaps, False]]
     source, options = write(samples), {"rule": ",".join(rules_of(tree, "top"))}
     if as_pack:
-        write_pack(load(source, **options)[0], source := Path(tempfile.mkdtemp()), [], Progress())
+        write_pack(Packed({"": load(source, **options)[0]}, None, []), source := Path(tempfile.mkdtemp()), Progress())
         options = {"mmap": True}
     with warnings.catch_warnings():
         warnings.simplefilter("error")

@@ -28,8 +28,9 @@ from support.servers import load
 
 
 def stored(location, **options):
-    source = Source.parse(str(location))
-    return Loader(LoadRequest((source,), **options), Progress()).store(source)
+    loader = Loader(LoadRequest((Source.parse(str(location)),), samples_only=True, **options), Progress())
+    loader.load()
+    return loader.held[0].outline.store
 
 
 def through_a_pack(store):

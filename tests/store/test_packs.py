@@ -16,7 +16,7 @@ from torch import tensor
 
 from graphfeed import GraphFeedError
 from graphfeed_server.progress import Progress
-from graphfeed_server.rules.packed import write_pack
+from graphfeed_server.rules.packed import Packed, write_pack
 from graphfeed_server.store.pack import claim_folder
 from support.exact import exactly
 from support.graphs import assert_right, assert_same, random_graphs
@@ -43,7 +43,7 @@ def version_1_samples():
 
 def packed(source, folder, **options):
     with claim_folder(folder):
-        write_pack(load(source, **options)[0], folder, [], Progress())
+        write_pack(Packed({"": load(source, **options)[0]}, None, []), folder, Progress())
     return folder
 
 

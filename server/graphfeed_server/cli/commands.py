@@ -27,6 +27,12 @@ _LISTS = {
     "dtype": ("FIELD=TYPE", "A field's type in a batch, such as float64."),
     "fill": ("FIELD=VALUE", "For samples that lack the field. Batches gain FIELD_present."),
 }
+_SWITCHES = {
+    "skip_bad": "Leave out bad samples, and count them.",
+    "trust": "Let a pickle run its own code, if it cannot be read without.",
+    "parts": "Serve each entry of a source as a dataset, even if the whole could be read as one.",
+    "samples_only": "Hold the data as it was saved, for graphfeed.load, and make no batches.",
+}
 _SERVING = {
     "socket-mode": ("MODE", "The sockets' permissions, in octal.  [default: 600]"),
     "metrics": ("HOST:PORT", "Serve Prometheus metrics there."),
@@ -46,19 +52,19 @@ def _loads(command: Command) -> Command:
     """Adds the load options, and hands them on with the sources as one `request`."""
 
     @functools.wraps(command)
-    def with_request(
-        sources: tuple[str, ...] | str, skip_bad: bool, trust: bool, mmap: bool = False, **others: Any
-    ) -> None:
+    def with_request(sources: tuple[str, ...] | str, arg: tuple[str, ...], mmap: bool = False, **others: Any) -> None:
         parsed = tuple(map(Source.parse, [sources] if isinstance(sources, str) else sources))
         lists = {name: split_lists(others.pop(name)) for name in _LISTS}
-        command(request=LoadRequest(parsed, **lists, skip_bad=skip_bad, trust=trust, mmap=mmap), **others)
+        switches = {name: others.pop(name) for name in _SWITCHES}
+        command(request=LoadRequest(parsed, **lists, **switches, arg=arg, mmap=mmap), **others)
 
     options = [
         click.option(f"--{name}", multiple=True, metavar=form, help=text) for name, (form, text) in _LISTS.items()
     ]
+    arg_help = "For a Python source's function or class. VALUE is JSON, or else text."
+    options += [click.option("--arg", multiple=True, metavar="KEY=VALUE", help=arg_help)]
     options += [
-        click.option("--skip-bad", is_flag=True, help="Leave out bad samples, and count them."),
-        click.option("--trust", is_flag=True, help="Let a pickle run its own code, if it cannot be read without."),
+        click.option(f"--{name.replace('_', '-')}", is_flag=True, help=text) for name, text in _SWITCHES.items()
     ]
     return functools.reduce(lambda inner, option: option(inner), reversed(options), with_request)
 

@@ -9,22 +9,45 @@ from ..load import Loader
 from ..memory import size_text
 from ..progress import Progress
 from ..rules.schema import Dataset, Field
+from .outlines import outline_summary, rows_of
 from .show_progress import showing
 from .tables import table
 
 
 def inspect_source(request: LoadRequest, limit: int | None, as_json: bool) -> None:
     with showing(progress := Progress()):
-        (dataset,) = Loader(request, progress, limit, maps_packs=True).load()
-    dataset.mapped = False  # what it would take to serve it
-    is_partial = limit is not None and dataset.source_samples >= limit
+        datasets = (loader := Loader(request, progress, limit, maps_packs=True)).load()
+    for dataset in datasets:
+        dataset.mapped = False  # what it would take to serve it
+    partial = [dataset for dataset in datasets if limit is not None and dataset.source_samples >= limit]
     if as_json:
-        print(json.dumps(_facts(dataset) | {"partial": is_partial}, indent=2))
+        facts = [_facts(each) | {"partial": any(each is other for other in partial)} for each in datasets]
+        (held,) = loader.held
+        found = {"parts": facts} if datasets else {"contents": [row._asdict() for row in rows_of(held.outline)]}
+        is_whole = "" in loader.by_source[held.source]
+        print(json.dumps(facts[0] if is_whole else {"name": held.source.name, **found, "notes": held.notes}, indent=2))
         return
-    print("\n".join(summary(dataset, explains=True)))
-    if is_partial:
-        million = size_text(dataset.nbytes / len(dataset) * 1e6)
-        print(f"  That is for the first {limit:,} samples: {million} for each million.")
+    print("\n".join(summaries(loader, explains=True)))
+    for dataset in partial:
+        million, of = size_text(dataset.nbytes / len(dataset) * 1e6), f" of {dataset.name}" * (len(datasets) > 1)
+        print(f"  That is for the first {limit:,} samples{of}: {million} for each million.")
+
+
+def summaries(loader: Loader, *, explains: bool = False) -> list[str]:
+    """A block of text for each dataset, or for a source that has none. Before its arrays move to shared memory."""
+    blocks = []
+    for held in loader.held:
+        datasets = list(loader.by_source[held.source].values())
+        blocks += ["\n".join(summary(dataset, explains=explains)) for dataset in datasets]
+        lines = [] if datasets else outline_summary(held.source.name, held.outline)
+        arrays = {id(array): array.nbytes for dataset in datasets for array in dataset.arrays}
+        if sum(arrays.values()) < sum(dataset.nbytes for dataset in datasets):
+            lines.append(
+                f"{held.source.name}: its parts share tensors, and take {size_text(sum(arrays.values()))} in all"
+            )
+        lines += [f"{held.source.name}: {note}" for note in held.notes]
+        blocks += ["\n".join(lines)] if lines else []
+    return blocks
 
 
 def summary(dataset: Dataset, *, explains: bool = False) -> list[str]:

@@ -9,9 +9,9 @@ from graphfeed_protos.errors import LoadError
 from ..load import Loader
 from ..options import Options
 from ..progress import Progress
-from ..rules.packed import write_pack
+from ..rules.packed import Packed, write_pack
 from ..store.pack import claim_folder
-from .inspect import summary
+from .inspect import summaries
 from .show_progress import showing
 
 
@@ -20,8 +20,9 @@ def pack_source(request: LoadRequest, folder: Path) -> None:
     options = list(Options.for_dataset(request, request.sources[0].name).plain.values())
     try:
         with claim_folder(folder), showing(progress := Progress()):
-            (dataset,) = Loader(request, progress, spill_to=folder).load()
-            write_pack(dataset, folder, options, progress)
+            loader = Loader(request, progress, spill_to=folder)
+            loader.load()
+            write_pack(Packed(loader.by_source[request.sources[0]], loader.held[0].outline, options), folder, progress)
     except OSError as error:
         raise LoadError(f"{folder}: {error.strerror or error}.\nFix that, or choose another folder.") from None
-    print("\n".join([*summary(dataset), f"Packed into {folder}"]))
+    print("\n".join([*summaries(loader), f"Packed into {folder}"]))

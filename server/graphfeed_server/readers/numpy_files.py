@@ -19,7 +19,7 @@ from graphfeed_protos.errors import LoadError
 from ..limits import MAX_DIMENSIONS, MAX_ELEMENTS
 from ..memory import require_unless_small
 from ..progress import Progress
-from .layouts import add_container
+from .layouts import Objects, add_container
 from .layouts.rows import PYTHON_REMEDY
 from .pt import loads
 from .samples import Sink, damaged
@@ -65,7 +65,7 @@ def read_npz(path: Path, sink: Sink, progress: Progress, loads: Loads = loads) -
     if list(arrays) == ["arr_0"]:
         add_container(arrays["arr_0"], sink)
     else:
-        add_container(arrays, sink, prefer_columns=True)
+        add_container(arrays, sink, Objects(prefer_columns=True))
 
 
 def _check_directory(path: Path, members: list[zipfile.ZipInfo]) -> None:

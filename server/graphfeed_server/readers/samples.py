@@ -4,19 +4,25 @@ A sample is a tree of dicts, tuples, lists, `Graph`s and `HeteroGraph`s. Its lea
 values, `TensorArray`s, `SparseTensor`s and `LateTensor`s. So no reader needs torch.
 """
 
+import math
 from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from graphfeed_common.contents import Collection
 from graphfeed_common.sample_types import Graph as Graph
 from graphfeed_common.sample_types import HeteroGraph as HeteroGraph
 from graphfeed_common.sample_types import OrderedFields as OrderedFields
 from graphfeed_common.sample_types import SparseTensor as SparseTensor
 from graphfeed_common.sample_types import TensorArray as TensorArray
+from graphfeed_protos.dtypes import DTYPES
 from graphfeed_protos.errors import LoadError
+
+from ..options import Options
 
 CHUNK_SAMPLES = 1000
 FEW_PARTS = 8  # a sequence this short may be (X, y, ...) or [train, val], and a longer one of like parts is samples
@@ -32,6 +38,34 @@ class Sink(Protocol):
 
     def warn(self, message: str) -> None:
         """For `inspect` and the trainer. The same message is given once."""
+
+
+class Keeper(Protocol):
+    """Holds all that one source has."""
+
+    def open(self, part: str, options: Options) -> tuple[Sink, Collection]:
+        """The collection has its store once the source has been read."""
+
+    def hold(self, value: Any, name: str) -> Any:
+        """A value outside any collection, as it goes in an outline."""
+
+
+@dataclass
+class Fidelity:
+    """A few of PyG's objects are read in one way for batches, and in another to give them back as they were saved."""
+
+    is_wanted: bool = False
+    is_lost: bool = False
+
+
+FIDELITY: ContextVar[Fidelity] = ContextVar("FIDELITY")
+
+
+def keeps_as_saved() -> bool:
+    """For a reader that has met such an object."""
+    fidelity = FIDELITY.get(None) or Fidelity()
+    fidelity.is_lost = not fidelity.is_wanted
+    return fidelity.is_wanted
 
 
 class EnoughSamples(Exception):
@@ -84,6 +118,10 @@ def add_all(sink: Sink, samples: Iterable[Any]) -> None:
 
 def as_array(value: Any) -> Any:
     return value.source.array(value) if type(value) is LateTensor else value
+
+
+def bytes_of(array: np.ndarray | LateTensor) -> int:
+    return array.nbytes if isinstance(array, np.ndarray) else math.prod(array.shape) * DTYPES[array.dtype].itemsize
 
 
 def damaged(problem: str) -> LoadError:

@@ -1,29 +1,27 @@
-"""The way in: reads each file of one source, or its Python object, into a sink."""
+"""The way in: reads each file of one source, or its Python object, into a keeper."""
 
 from pathlib import Path
 
 from graphfeed_common.pyg_names import PTR
 
-from ..options import Options
+from ..options import Options, SourceOptions
 from ..progress import Progress
 from .formats import format_of
-from .layouts import Layout, StartOver
+from .layouts import Layout, StartOver, WholeSource
 from .pt import NEEDS_REAL_BATCHES, NeedsTrustError
 from .python.preprocess import Preprocessed, Step
 from .python.reader import read_python
-from .samples import Sink
+from .samples import FIDELITY, Fidelity, Keeper, Sink
 
-__all__ = ["SourceReader", "StartOver", "size_of"]
+__all__ = ["SourceReader", "StartOver", "WholeSource", "size_of"]
 
 
 class SourceReader:
-    def __init__(self, options: Options, *, trust: bool) -> None:
+    def __init__(self, options: SourceOptions) -> None:
         """Imports the --preprocess functions."""
-        self._steps = [Step(spec) for spec in options.preprocess]
-        named = (name.rpartition(".")[2] for name in (*options.drops.given, *options.renames.given))
-        self._names_batch_keys = PTR in named
-        self._may_trust, self._trusts = trust, False
-        self._layout: Layout | None = None
+        self._options = options
+        self._steps = {spec: Step(spec) for spec in options.code}
+        self._may_trust, self._trusts = options.request.trust, False
         self._sample_keys: set[object] = set()
 
     @property
@@ -31,17 +29,34 @@ class SourceReader:
         """Whether reading a file now runs code that is not ours."""
         return self._trusts or bool(self._steps)
 
-    def read(self, location: Path | str, sink: Sink, progress: Progress) -> None:
-        """A path, or as a string, FILE.py:NAME. After StartOver, give it every file again, with an empty sink."""
-        self._layout = layout = self._layout or Layout(
-            Preprocessed(sink, self._steps), bool(self._steps), self._names_batch_keys, self._sample_keys
-        )
+    def begin(self, keeper: Keeper) -> WholeSource:
+        """Again after StartOver, with an empty keeper."""
+        self._fidelity = Fidelity(is_wanted=self._options.request.samples_only and not self._steps)
+        whole = WholeSource(self._options, keeper, self._layout_for)
+        whole.layout.sample_keys = self._sample_keys
+        return whole
+
+    def read(self, location: Path | str, whole: WholeSource, progress: Progress) -> None:
+        """A path, or as a string, FILE.py:NAME."""
+        layout, token = whole.layout, FIDELITY.set(self._fidelity)
         try:
-            read_python(location, layout) if isinstance(location, str) else self._read_path(location, layout, progress)
+            if isinstance(location, str):
+                read_python(location, layout, self._options.arguments())
+            else:
+                self._read_path(location, layout, progress)
         except StartOver:
-            self._layout, self._sample_keys = None, layout.sample_keys
+            self._sample_keys = layout.sample_keys
             raise
+        finally:
+            FIDELITY.reset(token)
         layout.files_read += 1
+        if self._fidelity.is_lost and not self._options.request.samples_only:
+            whole.outline = None
+
+    def _layout_for(self, sink: Sink, options: Options) -> Layout:
+        steps = [self._steps[spec] for spec in options.preprocess]
+        named = (name.rpartition(".")[2] for name in (*options.drops.given, *options.renames.given))
+        return Layout(Preprocessed(sink, steps), bool(steps), PTR in named)
 
     def _read_path(self, path: Path, sink: Sink, progress: Progress) -> None:
         found = format_of(path)

@@ -1,33 +1,62 @@
-"""A dataset into a pack, and back: its store, and beside it the rules, so that they need not be found again."""
+"""A source into a pack, and back: its stores, and beside them the rules, so that they need not be found again."""
 
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+
+from graphfeed_common.contents import Collection, outline_from_json, outline_to_json
+from graphfeed_common.store_json import Json, Save
 
 from ..progress import Progress
 from ..store.pack import damaged_pack, read_arrays, write_arrays
 from .manifest import dataset_from_json, dataset_to_json
+from .old_packs import store_over
 from .schema import Dataset
 
 
-def write_pack(dataset: Dataset, folder: Path, options: list[str], progress: Progress) -> None:
-    write_arrays(folder, lambda save: dataset_to_json(dataset, save) | {"options": options}, progress)
+@dataclass
+class Packed:
+    datasets: dict[str, Dataset]  # by part, or under "" for the whole; none after --samples-only
+    outline: Any  # what `graphfeed.load` returns; None stands for the datasets' samples
+    options: list[str]  # the load options that it was packed with
 
 
-def read_pack(
-    name: str, folder: Path, progress: Progress, *, mapped: bool, limit: int | None
-) -> tuple[Dataset, list[str]]:
-    """With the load options that it was packed with. With no `limit` every byte is checked, even mapped."""
+def write_pack(packed: Packed, folder: Path, progress: Progress) -> None:
+    def describe(save: Save) -> Json:
+        tables = [save(dataset.table) for dataset in packed.datasets.values()]
+        parts = {part: dataset_to_json(dataset, save) for part, dataset in packed.datasets.items()}
+        content = parts.get("") or {"parts": list(parts.items()), "tables": tables}
+        if packed.outline is not None and not _is_plain_list(packed):
+            content["outline"] = outline_to_json(packed.outline, save)
+        return content | {"options": packed.options}
+
+    write_arrays(folder, describe, progress)
+
+
+def read_pack(folder: Path, progress: Progress, *, mapped: bool, limit: int | None) -> Packed:
+    """Each dataset is named as its part. With no `limit` every byte is checked, even mapped."""
     version, content, arrays = read_arrays(folder, progress, mapped=mapped, checked=not limit)
-    dataset = dataset_from_json(name, version, content, arrays)
-    dataset.mapped = mapped
-    for field in dataset.fields:  # the kernel trusts these numbers with raw pointers
-        starts, sizes = dataset.values(field.start), dataset.sizes(field)
-        if (((starts < 0) | (starts + sizes > len(field.data))) & (sizes != 0)).any():
-            raise damaged_pack(f"field {field.name} points past its data")
-    if limit and limit < dataset.source_samples:
-        _keep_first(dataset, limit)
-    return dataset, content["options"]
+    parts = content.get("parts", [("", content)])
+    datasets = {part: dataset_from_json(part, version, found, arrays) for part, found in parts}
+    for dataset in datasets.values():
+        dataset.mapped = mapped
+        for field in dataset.fields:  # the kernel trusts these numbers with raw pointers
+            starts, sizes = dataset.values(field.start), dataset.sizes(field)
+            if (((starts < 0) | (starts + sizes > len(field.data))) & (sizes != 0)).any():
+                raise damaged_pack(f"field {field.name} points past its data")
+        if limit and limit < dataset.source_samples:
+            _keep_first(dataset, limit)
+        elif not limit:
+            dataset.store = dataset.store or store_over(dataset)
+    samples = {part: Collection(dataset.store) for part, dataset in datasets.items() if dataset.store}
+    outline = outline_from_json(content["outline"], arrays) if "outline" in content else samples.get("", samples)
+    return Packed(datasets, outline, content["options"])
+
+
+def _is_plain_list(packed: Packed) -> bool:
+    return "" in packed.datasets and isinstance(packed.outline, Collection) and packed.outline.ids is None
 
 
 def _keep_first(dataset: Dataset, limit: int) -> None:

@@ -119,9 +119,12 @@ class Dataset:
         return [ref for group in self.groups for ref in group.edges]
 
     @property
+    def arrays(self) -> list[np.ndarray]:
+        return [self.table, *(each.data for each in self.fields), *(self.store.arrays() if self.store else ())]
+
+    @property
     def nbytes(self) -> int:
-        arrays = [self.table, *(each.data for each in self.fields), *(self.store.arrays() if self.store else ())]
-        return sum({id(array): array.nbytes for array in arrays}.values())
+        return sum({id(array): array.nbytes for array in self.arrays}.values())
 
 
 def walk(node: Group | Field) -> Iterator[Group | Field]:

@@ -4,6 +4,7 @@ Whatever one of them changes in another, the trainer of that other is told.
 """
 
 from collections import defaultdict
+from collections.abc import Collection
 
 import numpy as np
 
@@ -18,13 +19,15 @@ from .schema import Dataset, Field
 Peers = list[tuple[Dataset, Field]]
 
 
-def make_alike(datasets: list[Dataset]) -> None:
+def make_alike(datasets: list[Dataset], unrelated: Collection[str]) -> None:
+    """Those named in `unrelated`, such as a file's tables of drugs and of proteins, share only category codes."""
     coded: dict[str, Peers] = defaultdict(list)
     alike: dict[tuple[frozenset[str], str], Peers] = defaultdict(list)
     for dataset in datasets:
         names = frozenset(field.name for field in dataset.fields)
         for field in dataset.fields:
-            alike[names, field.name].append((dataset, field))
+            if dataset.name not in unrelated:
+                alike[names, field.name].append((dataset, field))
             if field.categories is not None:  # also where the other fields differ, as in a test set
                 coded[field.name].append((dataset, field))
     for peers in coded.values():

@@ -55,6 +55,10 @@ class Faults:
             raise PlacedError(f"{self._first_problem}\n{fix} {other_remedy}".rstrip())
         self._bad.frombytes(np.asarray(positions, np.int64).tobytes())
 
+    def check_share_of_bad(self) -> None:
+        if self._bad:
+            self.kept()
+
     def would_skip(self, count: int) -> bool:
         """--skip-bad has always left out up to half, also where such samples could be kept."""
         return self.skips_bad and 2 * count <= self.count - len(self._none)

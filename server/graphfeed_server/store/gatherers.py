@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import chain
 from operator import attrgetter
 from typing import Any
@@ -17,6 +18,7 @@ from .buffer import Buffer
 from .columns import Columns
 from .context import Context
 from .narrowing import narrowed
+from .pool import Pool
 
 BYTE = np.dtype(np.uint8)
 ENCODING_ERRORS = (TypeError, ValueError, OverflowError, RecursionError)
@@ -48,9 +50,9 @@ class Positions:
 class Gatherer:
     """Each sample's bytes, with its position and its shape."""
 
-    def __init__(self, name: str, context: Context, ndim: int) -> None:
+    def __init__(self, name: str, context: Context, ndim: int, buffer: Buffer | None = None) -> None:
         self.name, self.context, self.ndim = name, context, ndim
-        self.buffer = Buffer(context.allocator)
+        self.buffer = buffer or Buffer(context.allocator)
         self._positions, self._starts, self._shapes = Positions(), array("q"), array("q")
 
     def __len__(self) -> int:
@@ -71,44 +73,43 @@ class Gatherer:
 
 
 class ArrayGatherer(Gatherer):
-    """Arrays of one dtype and rank. It is also the `Room` for those that come late."""
+    """Arrays of one dtype and rank."""
 
-    def __init__(self, name: str, context: Context, dtype: str, ndim: int) -> None:
-        super().__init__(name, context, ndim)
+    def __init__(self, name: str, context: Context, dtype: str, ndim: int, pool: Pool | None = None) -> None:
         self.dtype, self._itemsize = dtype, DTYPES[dtype].itemsize
-        self._promised: list[Sequence[int]] = []
-        self._first_arriving = 0
+        self._pool = pool
+        super().__init__(name, context, ndim, pool.buffer if pool else None)
+        if pool:
+            pool.members.append(self)
 
     def add(self, arrays: Sequence[Any], positions: Sequence[int]) -> None:
         shapes = chain.from_iterable(map(attrgetter("shape"), arrays))
         self.put(list(map(self._bytes_of, arrays)), shapes, positions, self.context.share_from)
 
     def add_late(self, tensors: Sequence[Any], positions: Sequence[int]) -> None:
-        tensors[0].source.promise(tensors, self)
-        self._promised.append(positions if type(positions) is range else array("q", positions))
+        assert self._pool
+        tensors[0].source.promise(tensors, self._pool)
+        self._pool.expect(self, positions if type(positions) is range else array("q", positions))
 
-    def reserve(self, shapes: np.ndarray, distinct: np.ndarray, same_as: np.ndarray) -> np.ndarray:
-        self._first_arriving = len(self._positions)
-        for positions in self._promised:
-            self._positions.extend(positions)
-        self._promised = []
+    def arrive(self, positions: Sequence[int], starts: np.ndarray, shapes: np.ndarray) -> None:
+        self._positions.extend(positions)
+        self._starts.frombytes(starts.tobytes())
         self._shapes.frombytes(shapes.tobytes())
-        sizes = (shapes.prod(1) * self._itemsize)[distinct]
-        self.context.allocator.promise(int(sizes.sum(dtype=np.float64)))  # before a sum can wrap around
-        starts = self.buffer.extend(int(sizes.sum())) + np.cumsum(sizes) - sizes
-        self._starts.frombytes(starts[same_as].tobytes())
-        return starts
 
-    def address(self) -> int:
-        self.context.allocator.promised = 0
-        return self.buffer.array(BYTE).ctypes.data
+    def place(self, position: int) -> str:
+        return self.context.faults.place_in_file(position, self.name)
 
-    def place(self, tensor: int) -> str:
-        return self.context.faults.place_in_file(self._positions[self._first_arriving + tensor], self.name)
+    def span(self) -> tuple[int, int]:
+        _, starts, shapes = self.numbers(self._itemsize)
+        filled = (sizes := shapes.prod(1)) > 0
+        return (int(starts[filled].min()), int((starts + sizes)[filled].max())) if filled.any() else (0, 0)
 
     def form(self, holder: str, columns: Columns, data: np.ndarray | None = None) -> Arrays:
         positions, starts, shapes = self.numbers(self._itemsize)
-        data = narrowed(self.buffer, DTYPES[self.dtype], self.context) if data is None else data
+        narrow = partial(narrowed, dtype=DTYPES[self.dtype], context=self.context)
+        if data is None:
+            first, data = self._pool.share_of(self, narrow) if self._pool else (0, narrow(self.buffer))
+            starts = (starts - first).clip(0, len(data)) if first else starts  # an empty one may lie outside
         start, dims = columns.starts(starts, shapes), tuple(map(columns.lengths, shapes.T))
         return Arrays(len(positions), columns.offsets(positions), holder, self.dtype, data, start, dims)
 
@@ -120,7 +121,7 @@ class ArrayGatherer(Gatherer):
         return np.ascontiguousarray(value).reshape(-1).view(BYTE).data
 
 
-class _LateEncoder(Encoder):
+class LateEncoder(Encoder):
     def resolve(self, value: Any) -> Any:
         if type(value) is SparseTensor:
             return SparseTensor(value.layout, as_array(value.indices), as_array(value.values), value.shape)
@@ -132,7 +133,7 @@ class ValueGatherer(Gatherer):
 
     def __init__(self, name: str, context: Context, ndim: int = 1) -> None:
         super().__init__(name, context, ndim)
-        self.encoder = _LateEncoder()
+        self.encoder = LateEncoder()
         self.share_from = max(context.share_from, 256)
 
     def add(self, values: Sequence[Any], positions: Sequence[int]) -> None:

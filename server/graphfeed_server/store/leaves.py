@@ -52,7 +52,7 @@ class Leaves:
             if isinstance(value, np.ndarray) and not value.dtype.isnative and value.dtype.kind in "biufc":
                 value = value.astype(value.dtype.newbyteorder("="))
             if type(value) is SparseTensor:
-                group = groups[SparseTensor, _sparse_kind(value)]
+                group = groups[SparseTensor, sparse_kind(value)]
             else:
                 group = groups[(type(value), _array_kind(value)) if _is_array(value) else (object, None)]
             group[0].append(value)
@@ -71,7 +71,9 @@ class Leaves:
             problem = f"has more than {MAX_DIMENSIONS} dimensions."
             raise self._context.faults.stop(self._name, problem, f"Reshape it with --preprocess. {self._remedy}")
         if kind not in self._arrays:
-            self._arrays[kind] = ArrayGatherer(self._name, self._context, *kind[1:])
+            self._arrays[kind] = ArrayGatherer(
+                self._name, self._context, *kind[1:], self._context.pool(self._name, *kind)
+            )
         gatherer = self._arrays[kind]
         (gatherer.add_late if type(arrays[0]) is LateTensor else gatherer.add)(arrays, positions)
 
@@ -110,7 +112,7 @@ def _array_kind(value: Any) -> tuple[str, str, int]:
     return holder, DTYPE_NAMES[value.dtype], value.ndim
 
 
-def _sparse_kind(tensor: SparseTensor) -> tuple[str, str, int, int]:
+def sparse_kind(tensor: SparseTensor) -> tuple[str, str, int, int]:
     """The layout, dtype, dimensions and sparse dimensions."""
     indices, values = as_array(tensor.indices), as_array(tensor.values)
     if not (

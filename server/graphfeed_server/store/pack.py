@@ -100,14 +100,16 @@ def write_arrays(folder: Path, describe: Callable[[Save], Json], progress: Progr
 def read_arrays(folder: Path, progress: Progress, *, mapped: bool, checked: bool) -> tuple[int, Json, list[np.ndarray]]:
     """The pack's version, its manifest's content, and its arrays.
 
-    The first array is the table. It is always read and checked: the kernel trusts it with raw pointers.
+    The datasets' tables are always read and checked: the kernel trusts them with raw pointers.
     """
     version, content = _read_manifest(folder / MANIFEST)
     if not mapped:
         memory.require(sum(entry["bytes"] for entry in content["arrays"]))
+    tables = content.get("tables", [0])
     arrays = [
-        _read_array(folder / Path(entry["file"]).name, entry, progress, mapped and at > 0, checked or not at)
+        _read_array(folder / Path(entry["file"]).name, entry, progress, mapped and not is_table, checked or is_table)
         for at, entry in enumerate(content["arrays"])
+        for is_table in [at in tables]
     ]
     return version, content, arrays
 
@@ -115,7 +117,7 @@ def read_arrays(folder: Path, progress: Progress, *, mapped: bool, checked: bool
 def _write_array(path: Path, array: np.ndarray, progress: Progress) -> dict[str, Any]:
     header = io.BytesIO()
     np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(array))
-    digest, raw = xxhash.xxh3_128(header.getvalue()), array.reshape(-1).view(np.uint8)
+    digest, raw = xxhash.xxh3_128(header.getvalue()), np.asarray(array).reshape(-1).view(np.uint8)
     with path.open("xb") as file:
         file.write(header.getvalue())
         for start in range(0, len(raw), _BLOCK):

@@ -1,5 +1,7 @@
-"""Decides where the samples are in a source's top-level object: a list, columns, a dict of ids, or joined graphs."""
+"""Decides where the samples are in a source's top-level object: a list, columns, a dict of ids, or named parts."""
 
-from .top_level import Layout, StartOver, add_container, samples_of_part
+from .sorting import LiveSamples
+from .top_level import Layout, Objects, StartOver, add_container, samples_of_part
+from .whole_source import WholeSource
 
-__all__ = ["Layout", "StartOver", "add_container", "samples_of_part"]
+__all__ = ["Layout", "LiveSamples", "Objects", "StartOver", "WholeSource", "add_container", "samples_of_part"]

@@ -1,7 +1,7 @@
 """Finds the samples in a file's top-level object. Where two readings are both likely, it stops or warns."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, ValuesView
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -16,18 +16,46 @@ from . import other_readings
 from .pyg_joined import SavedBatch, has_batch_vector, is_batch, is_collated, separate, separate_batch
 from .rows import PYTHON_REMEDY, dict_rows, is_array, kind_of, length_of, listed, rows_of
 
-_FEW_KEYS = 32  # a dict this small may be named fields, and a larger one of like values may be ids
-_WORDS = re.compile(r"[A-Za-z][a-z_ ]*")
+FEW_KEYS = 32  # a dict this small may be named fields, and a larger one of like values may be ids
+WORDS = re.compile(r"[A-Za-z][a-z_ ]*")
 
 
 class StartOver(Exception):
     """The samples so far are void, and the source must be read again into an empty sink."""
 
 
-def add_container(container: Any, sink: Sink, *, prefer_columns: bool = False) -> None:
-    """`prefer_columns` is for a format where columns are the custom."""
-    layout = Layout.of(sink)
-    add_all(layout, layout.samples_in(container, prefer_columns))
+class LayoutError(LoadError):
+    """The object is not one dataset. None of it has gone to the sink."""
+
+
+@dataclass
+class Objects:
+    """How to treat what a reader has found. These are the ways for the stand-ins of `samples`."""
+
+    are_as_saved: bool = False  # the format holds Python's own objects, so its users expect their structure back
+    prefer_columns: bool = False  # they are the format's custom
+
+    def look(self, value: Any) -> Any:
+        """A stand-in for its outermost level."""
+        return value
+
+    def convert(self, value: Any, name: str) -> Any:
+        """A stand-in for all of it."""
+        return value
+
+    def add_dataset(self, container: Any, layout: "Layout") -> None:
+        add_all(layout, layout.samples_in(container, self.prefer_columns))
+
+    def add_samples(self, samples: Any, layout: "Layout") -> None:
+        add_all(layout, samples)
+
+
+def add_container(container: Any, sink: Sink, objects: Objects | None = None) -> None:
+    """For a file's top-level object."""
+    if isinstance(container, np.ndarray) and container.dtype == object and not container.shape:
+        container = container.item()  # numpy.save of a dict
+    layout, objects = Layout.of(sink), objects or Objects()
+    layout.on_top(container, objects) if layout.on_top else objects.add_dataset(container, layout)
 
 
 def samples_of_part(part: Any) -> list[Any]:
@@ -57,6 +85,10 @@ class Layout:
     sample_keys: set[Any] = field(default_factory=set)  # a file with one of these is one sample
     files_read: int = 0
     row_counts: set[int] = field(default_factory=set)  # of the files that were read as columns
+    on_top: Callable[[Any, Objects], None] | None = None  # decides what becomes of a top-level object
+    # Of the last container: the keys that lead to its samples, if they were a list's items or a dict's values.
+    found_at: tuple[Any, ...] | None = None
+    was_one_sample: bool = False
 
     def __post_init__(self) -> None:
         self.many_files, self.warn = self.inner.many_files, self.inner.warn
@@ -80,8 +112,14 @@ class Layout:
         return False
 
     def samples_in(self, container: Any, prefer_columns: bool) -> Iterable[Any]:
-        if isinstance(container, np.ndarray) and container.dtype == object and not container.shape:
-            container = container.item()  # numpy.save of a dict
+        found = self._samples_in(container, prefer_columns)
+        self.found_at = () if found is container or isinstance(found, ValuesView) else None
+        if isinstance(container, dict) and len(container) == 1 and found is next(iter(container.values())):
+            self.found_at = tuple(container)
+        self.was_one_sample = type(found) is list and len(found) == 1 and found[0] is container
+        return found
+
+    def _samples_in(self, container: Any, prefer_columns: bool) -> Iterable[Any]:
         if is_batch(container) and self.splits_batch(container, alone=True):
             return separate_batch(container, self.warn)
         if isinstance(container, Graph):
@@ -93,7 +131,7 @@ class Layout:
             return self._dict_samples(container, prefer_columns)
         if length_of(container) is None:
             found = "number" if is_array(container) else type(container).__name__
-            raise LoadError(f"it holds a single {found}, not samples.\nSave a list of samples, {PYTHON_REMEDY}")
+            raise LayoutError(f"it holds a single {found}, not samples.\nSave a list of samples, {PYTHON_REMEDY}")
         if is_array(container):
             if len(container.shape) == 2:
                 self._note_rows(container, container.shape[0])
@@ -116,7 +154,7 @@ class Layout:
         if alike and len(parts) > 1 and _holds_mappings(parts[0]):
             raise _several_datasets(f"it holds a tuple of {len(parts)} lists of samples")
         if len(set(lengths)) > 1:
-            raise LoadError(
+            raise LayoutError(
                 f"it holds a tuple of arrays or lists with different lengths ({listed(lengths)}), so they are "
                 f"not columns.\nSave a list if each is one sample, {PYTHON_REMEDY}"
             )
@@ -135,9 +173,9 @@ class Layout:
             return mapping.values()
         lengths = {length_of(value) for value in mapping.values()}
 
-        few = len(mapping) <= _FEW_KEYS
+        few = len(mapping) <= FEW_KEYS
         field_names = few and any(has(str(key), Role.FIELD) for key in mapping)
-        word_names = few and all(_WORDS.fullmatch(str(key)) for key in mapping)
+        word_names = few and all(WORDS.fullmatch(str(key)) for key in mapping)
         kinds = {kind_of(value) for value in present}
         if len(lengths) == 1 and (rows := lengths.pop()) is not None and not any(map(_is_record, present)):
             widths = {value.shape[1:] if is_array(value) else length_of(value and value[0]) for value in present}
@@ -147,7 +185,7 @@ class Layout:
                 self._note_rows(mapping, rows)
                 return dict_rows(mapping)
             if few or len(widths) == 1:
-                raise LoadError(
+                raise LayoutError(
                     f"its {len(mapping)} entries ({listed(mapping)}) are alike and all of length "
                     f"{rows}, so each could be a sample or a column.\nSave a list of samples, {PYTHON_REMEDY}"
                 )
@@ -167,7 +205,7 @@ class Layout:
                 self.sample_keys = set(mapping)
                 raise StartOver
         sizes = (f"{key}: {_size_text(value)}" for key, value in mapping.items())
-        raise LoadError(
+        raise LayoutError(
             f"its entries are neither samples of one kind nor columns of one length ({listed(sizes)}).\n"
             f"Save only the list of samples (a list of one, if this is one sample), {PYTHON_REMEDY}"
         )
@@ -183,41 +221,43 @@ class Layout:
 
 def _is_one_graph(mapping: dict[Any, Any]) -> bool:
     """A column of graphs has one dimension more in its edges."""
-    edges = [key for key in mapping if has(key, Role.SHOWS_A_GRAPH)] if len(mapping) <= _FEW_KEYS else []
+    edges = [key for key in mapping if has(key, Role.SHOWS_A_GRAPH)] if len(mapping) <= FEW_KEYS else []
     return any(kind_of(mapping[key])[0] == (1 if has(key, Role.ONE_END) else 2) for key in edges)
 
 
 def _is_list_of_many_graphs(part: Any) -> bool:
-    return type(part) is list and len(part) > _FEW_KEYS and isinstance(part[0], Graph)
+    return type(part) is list and len(part) > FEW_KEYS and isinstance(part[0], Graph)
 
 
 def _refuse_other_things(mapping: dict[Any, Any]) -> None:
-    names = [key for key in islice(mapping, 8 * _FEW_KEYS) if isinstance(key, str)]
+    names = [key for key in islice(mapping, 8 * FEW_KEYS) if isinstance(key, str)]
     weights = [name for name in names if has(name, Role.MODEL_STATE)]
     if weights or set(names) == set(names_with(Role.LAYER_STATE)):
-        raise LoadError(
+        raise LayoutError(
             f"it looks like a model checkpoint ({listed(weights or names)}), not a dataset.\n"
             f"Name the file with the samples, {PYTHON_REMEDY}"
         )
-    if len(mapping) > _FEW_KEYS:
+    if len(mapping) > FEW_KEYS:
         return
     splits = {name: split for name in names if (split := split_in(name))}
     if len(set(splits.values())) > 1 or all(has(key, Role.SPLIT) for key in mapping):
         raise _several_datasets(f"it holds splits ({listed(splits)})")
     if _is_one_graph(mapping):
-        raise LoadError(
+        raise LayoutError(
             f"it looks like one graph ({listed(mapping)}), whose rows are not samples.\n"
             f"Save it in a list to serve it as one sample, name many such files with a quoted glob, {PYTHON_REMEDY}"
         )
     if all(type(value) is dict and value and all(map(_is_number, value)) for value in mapping.values()):
-        raise LoadError(
+        raise LayoutError(
             f"its entries ({listed(mapping)}) map row numbers to values, as pandas writes columns.\n"
             f'Save it with orient="records", {PYTHON_REMEDY}'
         )
 
 
-def _several_datasets(finding: str) -> LoadError:
-    return LoadError(f"{finding}, which would be mixed up as one dataset.\nSave each in its own file, {PYTHON_REMEDY}")
+def _several_datasets(finding: str) -> LayoutError:
+    return LayoutError(
+        f"{finding}, which would be mixed up as one dataset.\nSave each in its own file, {PYTHON_REMEDY}"
+    )
 
 
 def _holds_mappings(value: Any) -> bool:

@@ -11,7 +11,7 @@ from graphfeed_protos.dtypes import DTYPES
 from graphfeed_protos.errors import LoadError
 
 from ...progress import Progress
-from ..layouts import add_container, samples_of_part
+from ..layouts import Objects, add_container, samples_of_part
 from ..samples import CHUNK_SAMPLES, EnoughSamples, Sink, damaged
 from .file_image import FileImage
 from .pickle_scan import PickleScanner
@@ -22,6 +22,7 @@ from .zip_directory import PICKLE, Records, read_directory
 
 ZIP_MAGIC = b"PK\3\4"
 _CHUNK_BYTES = 4 << 20
+_SAVED = Objects(are_as_saved=True)
 
 
 def is_torch_file(head: bytes) -> bool:
@@ -60,7 +61,7 @@ def _add_object(scanner: PickleScanner, storages: Storages, sink: Sink) -> None:
     if scanner.is_long_list_of_containers:
         unpickle(scanner, sink=sink, storages=storages)
     else:
-        add_container(unpickle(scanner, storages=storages), sink)
+        add_container(unpickle(scanner, storages=storages), sink, _SAVED)
 
 
 def _read_legacy(storages: Storages, sink: Sink) -> None:
@@ -110,7 +111,7 @@ def _read_plain(image: FileImage, sink: Sink) -> None:
             singles = []
             unpickle(scanner, sink=sink)
         elif start == 0 and end == image.size:
-            add_container(unpickle(scanner), sink)
+            add_container(unpickle(scanner), sink, _SAVED)
         else:
             singles += samples_of_part(unpickle(scanner))
         if len(singles) >= CHUNK_SAMPLES or end - flushed > _CHUNK_BYTES or end == image.size:

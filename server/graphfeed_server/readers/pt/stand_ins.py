@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from graphfeed_common.pyg_names import BATCH_NOTES
 from graphfeed_protos.dtypes import DTYPES
 from graphfeed_protos.errors import LoadError
 
 from ..layouts.pyg_joined import SavedBatch
-from ..samples import Graph, HeteroGraph, LateTensor, OrderedFields, SparseTensor, as_array
+from ..samples import Graph, HeteroGraph, LateTensor, OrderedFields, SparseTensor, as_array, keeps_as_saved
 from .storages import Storages, view_of
 
 LEGACY_MAGIC = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"
@@ -90,11 +91,11 @@ class _Unused:
 
 
 class _PygStorage(Graph):
-    joining: tuple[Any, Any] = (None, None)
+    notes: tuple[Any, ...] = (None,) * len(BATCH_NOTES)
 
     def __setstate__(self, state: Any) -> None:
         if "_slice_dict" in state:
-            self.joining = state["_slice_dict"], state.get("_inc_dict")
+            self.notes = tuple(map(state.get, BATCH_NOTES))
         self.update(_present(state["_mapping"]))
         if "_num_nodes" in state:
             self["_num_nodes"] = state["_num_nodes"]
@@ -123,13 +124,20 @@ class _PygHeteroData(HeteroGraph):
 class _PygBatch(_PygData, SavedBatch):
     def __setstate__(self, state: Any) -> None:
         super().__setstate__(state)
-        self.slices, self.increments = state["_store"].joining
+        _take_notes(self, state["_store"].notes)
 
 
 class _PygHeteroBatch(_PygHeteroData, SavedBatch):
     def __setstate__(self, state: Any) -> None:
         super().__setstate__(state)
-        self.slices, self.increments = state["_global_store"].joining
+        _take_notes(self, state["_global_store"].notes)
+
+
+def _take_notes(batch: SavedBatch, notes: tuple[Any, ...]) -> None:
+    if keeps_as_saved():
+        batch.update(zip(BATCH_NOTES, notes))
+    else:
+        batch.slices, batch.increments, _ = notes
 
 
 def _from_type(rebuild: Any, _kind: Any, args: Any, attributes: Any) -> Any:

@@ -5,14 +5,17 @@ torch and PyG are looked up in sys.modules: an object can be theirs only if some
 
 import copy
 import dataclasses
+import functools
 import sys
-from collections import OrderedDict, UserDict
+from collections import OrderedDict, UserDict, defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from graphfeed_common.sample_types import SUBCLASS_ANSWERS
+from graphfeed_common.pyg_names import BATCH_NOTES, NODE_COUNTS
+from graphfeed_common.sample_types import SUBCLASS_ANSWERS, standing_for
+from graphfeed_common.store import saved_class_of
 
 from ...limits import MAX_NESTING
 from ..samples import (
@@ -26,6 +29,7 @@ from ..samples import (
     SparseTensor,
     TensorArray,
     as_array,
+    keeps_as_saved,
 )
 from .subclasses import answers_of, counts_own_nodes, is_pyg_graph
 
@@ -78,9 +82,7 @@ class Snapshots:
             value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         if isinstance(value, Mapping):
             mapping = {key: self.convert(item, depth + 1) for key, item in value.items()}
-            if isinstance(value, OrderedDict | OrderedFields):
-                return OrderedFields(mapping)
-            return kind(mapping) if issubclass(kind, Graph) else mapping
+            return mapping if kind is dict else _stand_in_for(kind)(mapping)
         return value
 
     def _hold(self, array: np.ndarray) -> np.ndarray:
@@ -112,21 +114,56 @@ class Snapshots:
     def _convert_pyg(self, data: Any, depth: int) -> Graph:
         def convert_store(store: Any, kind: type[Graph]) -> Graph:
             graph = kind({key: self.convert(value, depth + 1) for key, value in store.items() if value is not None})
+            if NODE_COUNTS in vars(store) and keeps_as_saved():
+                graph[NODE_COUNTS] = self.convert(vars(store)[NODE_COUNTS], depth + 1)
             if (answers := answers_of(data, store)) is not None:
                 graph[SUBCLASS_ANSWERS] = answers
             return graph
 
+        own_class, is_batch = _class_of_graph(type(data))
         if not hasattr(data, "_global_store"):
-            graph = convert_store(data._store, Graph)
-            if counts_own_nodes(data):
+            graph = convert_store(data._store, standing_for(Graph, own_class))
+            if counts_own_nodes(data) and not keeps_as_saved():
                 graph["num_nodes"] = int(data.num_nodes)
         else:
-            graph = convert_store(data._global_store, HeteroGraph)
+            graph = convert_store(data._global_store, standing_for(HeteroGraph, own_class))
             stores = [*data.node_items(), *data.edge_items()]
             graph.update({key: convert_store(store, Graph) for key, store in stores if len(store)})
+        if is_batch and keeps_as_saved():
+            graph.update({name: self.convert(getattr(data, name, None), depth + 1) for name in BATCH_NOTES})
         if SUBCLASS_ANSWERS in graph:
             graph.original = data
         return graph
+
+
+class Outermost(Snapshots):
+    """Converts only one level."""
+
+    def convert(self, value: Any, depth: int = 0) -> Any:
+        return value if depth else super().convert(value)
+
+
+@functools.cache
+def _stand_in_for(kind: type) -> Any:
+    """For a dataclass or a mapping. It remembers a class that the trainer can fill again."""
+    if issubclass(kind, Graph | OrderedFields) or saved_class_of(kind):
+        return kind
+    is_own = dataclasses.is_dataclass(kind) or (
+        issubclass(kind, dict | UserDict) and kind not in (OrderedDict, defaultdict)
+    )
+    name = f"{kind.__module__}:{kind.__qualname__}" if is_own else ""
+    return standing_for(OrderedFields if issubclass(kind, OrderedDict) else dict, name)
+
+
+@functools.cache
+def _class_of_graph(kind: type) -> tuple[str, bool]:
+    """The name of its subclass, if any, and whether it is a Batch, whose class PyG derives from that of its graphs."""
+    pyg = sys.modules["torch_geometric.data"]
+    own = next(each for each in kind.__mro__ if pyg.Batch not in (each, *each.__bases__))
+    return "" if own in (
+        pyg.Data,
+        pyg.HeteroData,
+    ) else f"{own.__module__}:{own.__qualname__}", pyg.Batch in kind.__mro__
 
 
 def private_copy(value: Any, depth: int = 0) -> Any:

@@ -44,6 +44,6 @@ class Preprocessed:
             if step.function.has_drawn:
                 self.warn(
                     f"--preprocess {step.spec} draws random numbers, and the server holds one draw for each sample. "
-                    "Move random augmentation to the client's transform=."
+                    "Move random augmentation to the client's sample_transform=."
                 )
         return sample

@@ -1,12 +1,13 @@
 """Sources that run code: a user's `Dataset`, sequence, iterable or factory, and pickles under --trust."""
 
 import copy
+import dataclasses
 import inspect
 import os
 import pickle
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain, count
 from pathlib import Path
@@ -17,11 +18,11 @@ import numpy as np
 from graphfeed_protos.errors import LoadError
 
 from ...progress import Progress
-from ..layouts import Layout, add_container, samples_of_part
+from ..layouts import Layout, LiveSamples, Objects, add_container, samples_of_part
 from ..layouts.pyg_joined import warn_of_later_attributes
 from ..pt import is_torch_file
-from ..samples import Sink, SparseTensor
-from .objects import Snapshots
+from ..samples import Sink, SparseTensor, keeps_as_saved
+from .objects import Outermost, Snapshots
 from .preprocess import Preprocessed
 from .siblings import enter_folder
 from .user_code import find, folder_of, run, sample_from
@@ -30,30 +31,32 @@ _PROBES = 8
 _PYTHON_2 = "latin1"  # in which its strings, and the bytes of its arrays, come through unchanged
 _RANDOM = (
     "its __getitem__ gives different samples for the same index, and the server holds one draw of each. "
-    "Move random augmentation to the client's transform=."
+    "Move random augmentation to the client's sample_transform=."
 )
 
 
-def read_python(spec: str, sink: Sink) -> None:
+def read_python(spec: str, sink: Sink, arguments: dict[str, Any]) -> None:
     source = find(spec)
     is_iterable = hasattr(source, "__getitem__") or hasattr(source, "__iter__")
     if inspect.isclass(source) or (callable(source) and not is_iterable):
-        source = run(source, "calling it")
-    _ObjectReader(sink, folder_of(spec)).add_source(source)
+        source = run(partial(source, **arguments), "calling it")
+    elif arguments:
+        raise LoadError("--arg is for a function or a class, and this is neither.\nName the one that builds it.")
+    _add_top(source, sink, folder_of(spec))
 
 
 def read_trusted_pickles(path: Path, sink: Sink, progress: Progress) -> None:
-    reader, size = _ObjectReader(sink), path.stat().st_size
+    size = path.stat().st_size
     likely_homes = (str(path.absolute().parent), os.getcwd())  # of the file's own classes
     sys.path += [folder for folder in likely_homes if folder not in sys.path]
     with path.open("rb") as file:
         load = _torch_load if (is_torch := is_torch_file(file.peek(32))) else partial(pickle.load, encoding=_PYTHON_2)
         first = run(lambda: load(file), "loading it")
         if is_torch or file.tell() == size:
-            reader.add_source(first)
+            _add_top(first, sink)
         else:
             rest = (load(file) for _ in iter(lambda: file.tell() < size, False))
-            reader.add_samples(chain.from_iterable(map(samples_of_part, chain([first], rest))))
+            _ObjectReader(sink).add_samples(chain.from_iterable(map(samples_of_part, chain([first], rest))))
     progress.read(size)
 
 
@@ -66,24 +69,78 @@ def trusted_loads(data: bytes) -> Any:
     return array
 
 
+def _add_top(source: Any, sink: Sink, folder: str = "") -> None:
+    add_container(source, sink, _LiveObjects(source, folder, Layout.of(sink).preprocesses))
+
+
+class _LiveObjects(Objects):
+    def __init__(self, top: Any, folder: str, preprocesses: bool) -> None:
+        super().__init__(are_as_saved=True)
+        self._top, self._folder, self._preprocesses = top, folder, preprocesses
+        self._mappings: dict[int, tuple[Any, Any]] = {}  # one of the user's may read its values anew each time
+
+    def look(self, value: Any) -> Any:
+        if type(value) is dict or isinstance(value, list | tuple | type | LiveSamples):
+            return value
+        if id(value) in self._mappings:
+            return self._mappings[id(value)][1]
+        looked = sample_from(Outermost(cast(Sink, None)).convert, value, "reading it")
+        if isinstance(value, Mapping) and not isinstance(value, dict):
+            self._mappings[id(value)] = value, looked
+        is_dataclass_of_samples = (
+            dataclasses.is_dataclass(value) and hasattr(value, "__getitem__") and hasattr(value, "__len__")
+        )
+        return (
+            LiveSamples(value)
+            if (looked is value or is_dataclass_of_samples) and self._gives_samples(value)
+            else looked
+        )
+
+    def convert(self, value: Any, name: str) -> Any:
+        return run(lambda: _converted(value), f"reading {name or 'it'}")
+
+    def add_dataset(self, container: Any, layout: Layout) -> None:
+        _ObjectReader(layout, self._folder).add_source(self._mappings.get(id(container), [container])[-1])
+
+    def add_samples(self, samples: Any, layout: Layout) -> None:
+        reader = _ObjectReader(layout, self._folder)
+        reader.add_source(samples.source) if isinstance(samples, LiveSamples) else reader.add_samples(iter(samples))
+
+    def _gives_samples(self, value: Any) -> bool:
+        if isinstance(value, str | bytes | bytearray | set | frozenset | np.ndarray | np.generic):
+            return value is self._top and isinstance(value, set | frozenset)
+        if value is self._top or _is_dataset(value) or isinstance(value, Sequence | Iterator):
+            return True
+        # What --preprocess turns into a sample may have items too, such as a molecule's atoms.
+        is_indexed = hasattr(value, "__getitem__") and hasattr(value, "__len__") and not hasattr(value, "shape")
+        return is_indexed and not self._preprocesses
+
+
+def _is_dataset(value: Any) -> bool:
+    return any(ancestor.__name__ == "Dataset" for ancestor in type(value).__mro__)
+
+
 class _ObjectReader:
     def __init__(self, sink: Sink, folder: str = "") -> None:
         self._layout, self._folder = Layout.of(sink), folder
         self._preprocessed = cast(Preprocessed, self._layout.inner)
 
     def add_source(self, source: Any) -> None:
+        self._layout.found_at, self._layout.was_one_sample = None, False
         ancestors = {ancestor.__name__ for ancestor in type(source).__mro__}
         if collated := run(lambda: _collated_graphs(source), "splitting it"):
             self.add_samples(collated)
-        elif _is_batch(source) and self._layout.splits_batch(source, alone=True):
+        elif _is_batch(source) and not keeps_as_saved() and self._layout.splits_batch(source, alone=True):
             self.add_samples(iter(self._graphs_of(source)))
         elif isinstance(source, Mapping | tuple) or "BaseData" in ancestors:
-            add_container(run(lambda: _converted(source), "reading it"), self._layout)
+            Objects().add_dataset(run(lambda: _converted(source), "reading it"), self._layout)
         elif isinstance(source, str | bytes) or ancestors & {"DataFrame", "DataLoader"}:
             raise _not_samples(source)
         elif hasattr(source, "__getitem__") and hasattr(source, "__len__") and "IterableDataset" not in ancestors:
+            self._layout.found_at = ()
             self.add_samples(self._indexed(source))
         elif hasattr(source, "__iter__"):
+            self._layout.found_at = ()
             self.add_samples(run(lambda: iter(source), "iterating over it"))
         else:
             raise _not_samples(source)
@@ -96,7 +153,7 @@ class _ObjectReader:
             sample = run(lambda: next(samples, end), f"asking for sample {position}")
             if sample is end:
                 break
-            splits = _is_batch(sample) and self._layout.splits_batch(sample, alone=False)
+            splits = _is_batch(sample) and not keeps_as_saved() and self._layout.splits_batch(sample, alone=False)
             for each in self._graphs_of(sample) if splits else [sample]:
                 snapshots.add(self._preprocessed.apply(each, copy_first=True))  # samples may share their tensors
         snapshots.flush()
