@@ -5,23 +5,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from graphfeed_common.batches.schema import ROOT_NAME as ROOT_NAME
+from graphfeed_common.batches.schema import child_name as child_name
+from graphfeed_common.batches.schema import key_text as key_text
 from graphfeed_common.load_request import LoadRequest, Source
 from graphfeed_common.sample_types import SUBCLASS_ANSWERS
 from graphfeed_protos.dtypes import DTYPES
 from graphfeed_protos.errors import LoadError, UsageError, choices
 
 T = TypeVar("T")
-ROOT_NAME = "sample"  # of the one field, where a sample is a bare tensor or value
 RULES = ("concat", "index", "stack", "pad", "list", "category")
 _DTYPE_ALIASES = {"long": "int64", "double": "float64", "half": "float16"}
-
-
-def key_text(key: Any) -> str:
-    return "__".join(map(str, key)) if isinstance(key, tuple) else str(key)
-
-
-def child_name(parent: str, key: Any) -> str:
-    return f"{parent}.{key_text(key)}" if parent else key_text(key)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from graphfeed_common.batches.corners import ends_with_positions, has_corners
 from graphfeed_protos import graphfeed_pb2 as pb
 from graphfeed_protos.dtypes import DTYPES
 from graphfeed_protos.methods import LAYOUT_ARRAYS
@@ -15,7 +16,7 @@ from ..rules.schema import ONE, Dataset, Field, Ref
 from . import operations as k
 from .cache_lines import LINE
 from .convert import find_conversion
-from .static import StaticShape, corners, ends_with_positions, has_corners
+from .static import StaticShape, check_can_pad, corners
 
 
 class Program:
@@ -31,6 +32,8 @@ class Program:
         self._ends = {ends.field.name: ends for ends in ends_with_positions(dataset)} if static else {}
 
     def field(self, field: Field) -> int:
+        if self.static:
+            check_can_pad(self.dataset, field, self.static)
         shape = [size or 0 for size in field.shape]
         entries = _source_entries(field)
         if field.join == "list":
@@ -74,6 +77,9 @@ class Program:
     def numbers(self, refs: Sequence[Ref], filler: int) -> int:
         shape = [0] if len(refs) == 1 else [0, len(refs)]
         return self._add(k.NUMBERS, "int64", shape, Ref(ONE), {k.WIDTH: len(refs), k.FILL: filler}, refs)
+
+    def sample_index(self) -> int:
+        return self.numbers([self.dataset.positions], -1)
 
     def _keep(self, array: np.ndarray) -> int:
         """An address that stays valid for as long as this program lives."""

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from graphfeed_common.batches.corners import CORNERS
+
 from ..native import compiled, copy_bytes, store32, store64
 from .operations import (
     AT,
@@ -18,7 +20,6 @@ from .operations import (
     ROWS,
     WIDTH,
 )
-from .static import CORNERS
 
 
 @compiled

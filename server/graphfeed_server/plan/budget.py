@@ -65,7 +65,8 @@ def share_of(order: np.ndarray, found: Cut, rank: int) -> Share:
     real = np.diff(bounds)
     if not real[-1]:  # fewer samples were left than ranks
         samples, bounds[-1] = np.append(samples, order[rank % len(order)]), bounds[-1] + 1
-    return Share(samples, bounds, real)
+        places = np.append(places, len(order) + rank)
+    return Share(samples, bounds, real, places.astype(np.uint32))
 
 
 def rarely_reached(sizes: np.ndarray, limits: Limits) -> int:

@@ -1,7 +1,7 @@
 """One rank's view of every epoch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
@@ -55,7 +55,8 @@ class FixedPlanner:
         order = self.sampling.order(epoch)
         for world_size, steps in earlier:
             order = _after(order, self._ends(len(order), world_size), steps)
-        return deal_in_turn(order, self._ends(len(order), self.world_size), rank, self.world_size)
+        share = deal_in_turn(order, self._ends(len(order), self.world_size), rank, self.world_size)
+        return replace(share, consumed=self.sampling.length - len(order))
 
     def _ends(self, count: int, world_size: int) -> np.ndarray:
         return step_ends(count, self.batch_size, world_size, self.tail)
@@ -116,7 +117,7 @@ class BudgetPlanner:
             found = _shortest_cut(order, self.limits, world_size)
             if self.room and not self.room.is_left_by(order, found, world_size):
                 found = _shortest_cut(order, self.room.limits, world_size)
-        return budget.share_of(order, found, rank)
+        return replace(budget.share_of(order, found, rank), consumed=self.sampling.length - len(order))
 
     def _whole_epoch(self, epoch: int) -> tuple[np.ndarray, budget.Cut]:
         steps = self.steps_per_epoch

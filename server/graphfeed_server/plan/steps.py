@@ -14,6 +14,8 @@ class Share:
     samples: np.ndarray
     bounds: np.ndarray
     real: np.ndarray
+    places: range | np.ndarray = range(0)  # of its samples in the leg's order, which a repeat lies beyond
+    consumed: int = 0  # of the epoch's order, by earlier legs
 
     def __len__(self) -> int:
         return len(self.real)
@@ -40,4 +42,4 @@ def deal_in_turn(order: np.ndarray, ends: np.ndarray, rank: int, world_size: int
     real = np.diff(np.minimum(bounds, len(samples)))
     if len(samples) < bounds[-1]:  # as DistributedSampler does, go round to the order's start
         samples = np.append(samples, order[(rank + len(samples) * world_size) % len(order)])
-    return Share(samples, bounds, real)
+    return Share(samples, bounds, real, range(rank, rank + len(samples) * world_size, world_size))

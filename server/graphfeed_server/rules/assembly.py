@@ -69,7 +69,8 @@ class _Assembly:
         children = {key: self.convert(child) for key, child in node.children.items()}
         sets = {name.removeprefix(f"{node.name}."): self._nodes[name] for name in node.node_sets}
         main = next(iter(sets.values()), None)
-        return Group(node.name, node.kind, children, main, sets if len(sets) > 1 else {}, edges, node.names)
+        counted = tuple(map(self._decider.counts.source_of, node.node_sets))
+        return Group(node.name, node.kind, children, main, sets if len(sets) > 1 else {}, edges, node.names, counted)
 
     def _field(self, item: Item) -> Field:
         leaf, decision, graph = item.leaf, self._decider.decisions[item], graph_around(item)
@@ -92,7 +93,7 @@ class _Assembly:
         field = Field(item.name, join, leaf.dtype, shape, leaf.data, self.columns.starts(starts, shapes), dims, axis)
         field.padding, field.categories, field.reason = decision.padding, leaf.categories, item.reason
         field.has_given_rule, field.has_given_dtype = bool(item.rule), bool(item.dtype)
-        field.from_python = leaf.holder == "python"
+        field.from_python, field.fill = leaf.holder == "python", item.fill
         if decision.largest is not None:
             field.dtype = "int32" if leaf.dtype == "int32" else "int64"  # anything narrower would overflow in a batch
             field.hashed_dtype = np.min_scalar_type(max(int(decision.largest[self.kept].max()), 0)).name
@@ -120,6 +121,6 @@ class _Assembly:
             else:
                 refs.append(self.columns.own(counts))
                 field.numbers = "other"
-        field.nodes = tuple(refs)
+        field.nodes, field.counted = tuple(refs), tuple(map(self._decider.counts.source_of, item.counts))
         offsets = [name if " " in name or name not in self._nodes else f"the nodes of {name}" for name in item.counts]
         field.reason += f"; offset by {' and '.join(dict.fromkeys(offsets))}"

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from graphfeed_common import roles
+from graphfeed_common.batches.schema import Count
 from graphfeed_common.roles import Role
 
 from ..store.faults import Faults
@@ -21,12 +22,16 @@ class Counts:
         self.items = {item.name: item for item in items}
         self.nodes: dict[str, np.ndarray] = {}
         self.others: dict[str, np.ndarray] = {}  # of edges, hyperedges and the like
+        self.described: dict[str, Count] = {}  # how each that is named by a description was found
         self._faults, self._kept = faults, faults.kept
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name in self.nodes or name in self.others:
             return (self.nodes | self.others)[name]
         return self.held_by(self.items[name])
+
+    def source_of(self, name: str) -> Count:
+        return self.described.get(name) or Count("value" if self.is_count(self.items[name]) else "size", name)
 
     def field_for(self, family: Family, index_key: Any) -> str | None:
         items, count_name = family.items, roles.names_with(Role.NODE_COUNT)[0]

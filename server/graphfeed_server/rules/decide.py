@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphfeed_common import roles
+from graphfeed_common.batches.schema import Count
 from graphfeed_common.roles import Role
 from graphfeed_protos.dtypes import DTYPES
 
@@ -233,6 +234,7 @@ class Decider:
             raise self._faults.stop(item.name, f"its --rule offsets it by the graph's edges, but {finding}.", remedy)
         name = f"the edges of {lists[0][0].name}"
         self.counts.others[name] = lists[0][1]
+        self.counts.described[name] = Count("edges", lists[0][0].name)
         item.counts = tuple(name if each == EDGES else each for each in item.counts)
 
     def _check_range(self, item: Item, extremes: np.ndarray) -> None:

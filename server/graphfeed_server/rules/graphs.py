@@ -3,6 +3,7 @@
 import numpy as np
 
 from graphfeed_common import pyg_names, roles
+from graphfeed_common.batches.schema import Count
 from graphfeed_common.roles import Role
 from graphfeed_common.store import Store
 from graphfeed_protos.errors import choices
@@ -112,6 +113,7 @@ class GraphFinder:
             if not leaf.ndim or (lowest < 0).any() or (leaf.ndim > 2 and not way.is_joined_last):
                 return ()
             self.counts.others[name := "its largest value, plus 1, in " + item.name] = highest + 1
+            self.counts.described[name] = Count("largest", item.name)
             item.reason = "PyG offsets it, for the batch in its name"
             item.axis = leaf.ndim - 1 if way.is_joined_last else 0
             return name, name
@@ -170,6 +172,7 @@ class GraphFinder:
             return ()
         name = f"the largest number in {edges.name}"
         self.counts.nodes[name] = family.node_sets[name] = np.maximum(range_of(edges.leaf)[1] + 1, 0)
+        self.counts.described[name] = Count("largest", edges.name)
         self._context.warn(
             f"no field says how many nodes a graph has, so as in PyG they end at {name}, which misses isolated nodes "
             f"after it. Give the graphs num_nodes, or pass --rule {edges.name}=index:NODES with a field that has a row "

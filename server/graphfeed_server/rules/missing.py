@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphfeed_common import roles
+from graphfeed_common.batches.rows import rows_suggested_by
 from graphfeed_common.roles import Role
 from graphfeed_common.store import Node
 from graphfeed_protos import values as wire
@@ -17,7 +18,6 @@ from ..store.gatherers import BYTE
 from .casting import concatenated
 from .fills import fill_bytes
 from .shapes import common_shape
-from .static_rows import rows_suggested_by
 from .tree import Item, Leaf
 
 

@@ -1,40 +1,16 @@
-"""The keys that a batch gains, which a user's field therefore cannot have."""
+"""Refuses a field that has the name of a key that a batch gains."""
 
+from graphfeed_common.batches.reserved import find_clash
 from graphfeed_protos.errors import LoadError
 
-from .schema import Dataset, Field, Group, child_name
-
-_GRAPH_KEYS = ("batch", "ptr")
-_SAMPLE_KEYS = ("sample_index", "sample_mask", "batch_size")
-
-
-def marked_groups(dataset: Dataset) -> list[Group]:
-    """Those that gain sample_index, sample_mask and batch_size."""
-    root = dataset.root
-    if isinstance(root, Field) or root.is_mapping:
-        return [] if isinstance(root, Field) else [root]
-    return [
-        child for child in root.children.values() if isinstance(child, Group) and child.is_mapping and child.is_graph
-    ]
-
-
-def lengths_key(field: Field) -> str:
-    return f"{field.name}_lengths"
+from .schema import Dataset, child_name
 
 
 def check_clashes(dataset: Dataset, source: str) -> None:
-    for group in dataset.groups:
-        gained = list(_SAMPLE_KEYS) if any(group is marked for marked in marked_groups(dataset)) else []
-        if group.nodes:
-            gained += [
-                *_GRAPH_KEYS,
-                *(f"{name}_{key}" for name in group.node_sets for key in _GRAPH_KEYS),
-            ]
-        if group is dataset.root:
-            gained += [lengths_key(field) for field in dataset.fields if field.join == "pad"]
-        for key in filter(group.children.__contains__, gained):
-            name = child_name(group.name, key)
-            raise LoadError(
-                f"{source}, field {name}: every sample has it, but graphfeed gives each batch a {key} of its own.\n"
-                f"Pass --rename {name}=own_{key}, or --drop {name}."
-            )
+    if clash := find_clash(dataset):
+        group, key = clash
+        name = child_name(group.name, key)
+        raise LoadError(
+            f"{source}, field {name}: every sample has it, but graphfeed gives each batch a {key} of its own.\n"
+            f"Pass --rename {name}=own_{key}, or --drop {name}."
+        )

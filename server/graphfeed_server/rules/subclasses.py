@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphfeed_common import roles
+from graphfeed_common.batches.schema import Count
 from graphfeed_common.roles import Role
 from graphfeed_common.sample_types import SUBCLASS_ANSWERS
 from graphfeed_common.store import Arrays, Store
@@ -49,6 +50,9 @@ def _follow(item: Item, answer: _Answer, counts: Counts, kept: np.ndarray) -> bo
         return False
     names = [name or f"what the class adds to row {end} of {item.name}" for end, name in enumerate(found)]
     counts.others |= {name: each for name, each in zip(names, answer.offsets.T) if name not in found}
+    for end, name in enumerate(names):
+        if name not in found:
+            counts.described[name] = Count("class", item.name, end, str(item.node.saved_key))
     item.rule, item.counts = Rule("index"), (names[0], names[-1])
     # Any class says "the last dimension" of an index by default, also of one that was saved as [E, 2].
     item.axis = None if is_last and all(found) and leaf.ndim <= 2 else answer.axis or 0

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
+from graphfeed_common.batches.corners import spare_nodes
 from graphfeed_protos import graphfeed_pb2 as pb
 from graphfeed_protos.dtypes import DTYPES
 from graphfeed_protos.errors import UsageError, choices
 
-from ..collate.static import spare_nodes
 from ..rules.fingerprint import field_fingerprint
 from ..rules.schema import Dataset, Field
 

@@ -4,20 +4,18 @@ import json
 from collections.abc import Sequence
 from concurrent.futures import Future
 
+from graphfeed_common.batches.recipe import Recipe
 from graphfeed_protos import graphfeed_pb2 as pb
-from graphfeed_protos.errors import UsageError, choices
+from graphfeed_protos.errors import UsageError
 
 from ..collate.collator import Collator
 from ..collate.program import Program
-from ..collate.recipe import Recipe
-from ..plan.planner import FixedPlanner
 from ..plan.steps import Share
 from ..rules.schema import Dataset
 from ..store.mapped_files import Guard
 from . import background
 from .planning import plan_stream
 
-_FORMATS = ("auto", "dict", "pyg")
 _PLAN_AHEAD_FROM = 4096  # samples; a shorter epoch is planned sooner than a thread starts
 _STEPS_MEASURED = 32
 
@@ -27,24 +25,25 @@ Leg = tuple[int, tuple[tuple[int, int], ...]]  # an epoch, and its earlier legs
 class Feed:
     """Wait for `plan_ready()`, then `write`; again and again."""
 
+    is_idle = False  # it never waits to be told what to write
+
     def __init__(self, dataset: Dataset, request: pb.StreamRequest) -> None:
-        if (request.format or "auto") not in _FORMATS:
-            raise UsageError(f"There is no format {request.format!r}. {choices(request.format, _FORMATS)}")
         self._plan = plan_stream(dataset, request)
         program = Program(dataset, self._plan.static)
-        recipe = Recipe(program, request.fields, request.format or "auto", request.follow_batch)
+        recipe = Recipe(dataset, program, request.fields, request.format or "auto", request.follow_batch)
         self._collator = Collator(program)
         self._guard = Guard(field.data for field in dataset.fields)
         self._shares: dict[Leg, Future[Share]] = {}
         self._in_use: Share | None = None
         self.seek(request.start)
         steps = self._plan.planner.steps_per_epoch
+        has_filler = self._plan.has_repeats or bool(self._plan.static)
         self.header = pb.StreamHeader(
             steps_per_epoch=steps,
             steps_in_leg=len(self._share_for(self._leg).result()) if request.start.earlier else steps,
             arrays=program.arrays,
             tree=json.dumps(recipe.tree),
-            warnings=self._warnings(recipe),
+            warnings=[*recipe.warnings(has_filler=has_filler), *self._plan.warnings],
             follow_batch=request.follow_batch,
             spare_nodes=request.budget.spare_nodes,
         )
@@ -98,20 +97,3 @@ class Feed:
                 plan = self._plan
                 self._shares[key] = background.start(lambda: plan.share(*leg))
         return self._shares[key]
-
-    def _warnings(self, recipe: Recipe) -> list[str]:
-        planner = self._plan.planner
-        length, ranks = planner.sampling.length, planner.world_size
-        is_padded = isinstance(planner, FixedPlanner) and planner.tail == "pad"
-        has_repeats = length % ranks if is_padded else length < planner.steps_per_epoch * ranks
-        warnings = [
-            f"{name} is padded with 0, and only a dict can gain its lengths. Make samples dicts, or use pad:VALUE."
-            for name in recipe.unmarked_padding
-        ]
-        warnings += [f"{name} is sparse, so follow_batch adds no keys for it, as in PyG." for name in recipe.unfollowed]
-        if (has_repeats or self._plan.static) and not recipe.marks_filler:
-            warnings.append(
-                "some batches hold filler samples, and have no sample_mask to mark them. "
-                "Add it to fields=, or make each sample a dict."
-            )
-        return [*warnings, *self._plan.warnings]

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graphfeed_common.batches.corners import CORNERS, ends_with_positions, spare_nodes
 from graphfeed_protos import graphfeed_pb2 as pb
 from graphfeed_protos.errors import LimitError, UsageError, choices
 
 from .. import memory
-from ..collate.static import CORNERS, StaticShape, ends_with_positions, spare_nodes
+from ..collate.static import StaticShape, numbered
 from ..plan import budget
 from ..plan.planner import BudgetPlanner, FixedPlanner, Legs, Sampling
 from ..plan.steps import TAILS, Share
-from ..rules.schema import FIRST_STORED, Dataset, Ref
+from ..rules.schema import FIRST_STORED, Dataset
 
 MAX_WORLD_SIZE = 2**20
 _MAX_BUDGET = 2**40
@@ -28,6 +29,13 @@ class StreamPlan:
     rows: np.ndarray | None  # of the subset, in the dataset
     static: StaticShape | None = None
     warnings: Sequence[str] = ()
+
+    @property
+    def has_repeats(self) -> bool:
+        planner = self.planner
+        length, ranks = planner.sampling.length, planner.world_size
+        is_padded = isinstance(planner, FixedPlanner) and planner.tail == "pad"
+        return bool(length % ranks) if is_padded else length < planner.steps_per_epoch * ranks
 
     def share(self, epoch: int, earlier: Legs) -> Share:
         if any(not 0 < world_size <= MAX_WORLD_SIZE for world_size, _ in earlier):
@@ -114,7 +122,7 @@ def _limits(
     # A static batch keeps room for one filler graph, with a node for the filler edges to point at.
     spare = {"nodes": given.static * len(dataset.node_counts), "edges": 0, "graphs": int(given.static)}
     if given.static and len(dataset.edge_counts) == 1:  # and an edge, if an index numbers edges
-        spare["edges"] = int(dataset.edge_counts[0] in _numbered(dataset))
+        spare["edges"] = int(dataset.edge_counts[0] in numbered(dataset))
     drawn = sampling.cumulative_weights is None or np.diff(sampling.cumulative_weights, prepend=0) > 0
 
     sizes, limits = [], []
@@ -154,7 +162,7 @@ def _static_shape(dataset: Dataset, chosen: np.ndarray | slice, given: pb.Budget
         return limit
 
     lengths = [field.dims[field.axis] for field in dataset.fields if field.join in ("concat", "index")]
-    spare = dict.fromkeys(_numbered(dataset), 1) | dict.fromkeys(dataset.node_counts, spare_nodes(dataset))
+    spare = dict.fromkeys(numbered(dataset), 1) | dict.fromkeys(dataset.node_counts, spare_nodes(dataset))
     capacities = {}
     for ref in dict.fromkeys([*dataset.node_counts, *lengths]):
         if given.nodes and dataset.node_counts == [ref]:
@@ -167,11 +175,6 @@ def _static_shape(dataset: Dataset, chosen: np.ndarray | slice, given: pb.Budget
     if graphs > _MAX_STATIC_GRAPHS:
         raise UsageError(f"A static batch holds at most {_MAX_STATIC_GRAPHS:,} graphs. Set a lower Budget(graphs=...).")
     return StaticShape(graphs, capacities)
-
-
-def _numbered(dataset: Dataset) -> set[Ref]:
-    """What indexes point at."""
-    return {ref for field in dataset.fields if field.join == "index" for ref in field.nodes}
 
 
 def _filler_room(

@@ -5,8 +5,7 @@ from typing import Any
 
 from graphfeed_protos.errors import UsageError, choices
 
-from ..options import key_text
-from ..rules.schema import Dataset, Field, Group, child_name
+from .schema import Field, Group, Schema, child_name, key_text
 
 _PYG_KINDS = ("data", "hetero")
 
@@ -15,7 +14,7 @@ def followed_keys(key: Any) -> tuple[str, str]:
     return f"{key_text(key)}_batch", f"{key_text(key)}_ptr"
 
 
-def find_followed(dataset: Dataset, names: Sequence[str]) -> list[Field | Group]:
+def find_followed(dataset: Schema, names: Sequence[str]) -> list[Field | Group]:
     """A name is a dotted path, or a key that is followed in every graph, type and dict that has it."""
     attributes = list(_attributes(dataset.root)) if names else []
     known = dict.fromkeys(name for group, key in attributes for name in (key_text(key), child_name(group.name, key)))

@@ -2,22 +2,40 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from graphfeed_protos.errors import UsageError, choices
 
-from ..rules.reserved import lengths_key, marked_groups
-from ..rules.schema import ONE, Field, Group, Ref, child_name
+from ..store import ONE, Ref
 from .follow import find_followed, followed_keys
-from .program import Program
-from .static import check_can_pad
+from .reserved import lengths_key, marked_groups
+from .schema import Field, Group, Schema, child_name
 
 Node = dict[str, Any]
+_FORMATS = ("auto", "dict", "pyg")
+
+
+class Program(Protocol):
+    """What makes a batch's arrays. Each method adds one, and returns its number."""
+
+    @property
+    def static(self) -> object: ...
+    def field(self, field: Field) -> int: ...
+    def batch(self, lengths: Ref) -> int: ...
+    def ptr(self, lengths: Ref) -> int: ...
+    def slices(self, lengths: Ref) -> int: ...
+    def mask(self, lengths: Ref) -> int: ...
+    def numbers(self, refs: Sequence[Ref], filler: int) -> int: ...
+    def sample_index(self) -> int: ...
 
 
 class Recipe:
-    def __init__(self, program: Program, fields: Sequence[str], batch_format: str, follow_batch: Sequence[str]) -> None:
-        self._program, self._dataset = program, program.dataset
+    def __init__(
+        self, dataset: Schema, program: Program, fields: Sequence[str], batch_format: str, follow_batch: Sequence[str]
+    ) -> None:
+        if batch_format not in _FORMATS:
+            raise UsageError(f"There is no format {batch_format!r}. {choices(batch_format, _FORMATS)}")
+        self._program, self._dataset = program, dataset
         self._fields, self._format = list(fields), batch_format
         self._known: list[str] = []
         self._included: set[str] = set()
@@ -33,23 +51,30 @@ class Recipe:
             if name not in self._known:
                 raise UsageError(f"{self._dataset.name} has no field {name}. {choices(name, self._known)}")
 
-    @property
-    def marks_filler(self) -> bool:
-        return any(name.rpartition(".")[2] == "sample_mask" for name in self._included)
+    def warnings(self, *, has_filler: bool) -> list[str]:
+        warnings = [
+            f"{name} is padded with 0, and only a dict can gain its lengths. Make samples dicts, or use pad:VALUE."
+            for name in self._unmarked_padding()
+        ]
+        warnings += [
+            f"{each.name} is sparse, so follow_batch adds no keys for it, as in PyG."
+            for each in self._followed.values()
+            if _is_joined_sparse(each)
+        ]
+        if has_filler and not any(name.rpartition(".")[2] == "sample_mask" for name in self._included):
+            warnings.append(
+                "some batches hold filler samples, and have no sample_mask to mark them. "
+                "Add it to fields=, or make each sample a dict."
+            )
+        return warnings
 
-    @property
-    def unmarked_padding(self) -> list[str]:
+    def _unmarked_padding(self) -> list[str]:
         """Padded fields whose lengths have no mapping to go in, and whose padding looks like data."""
         root = self._dataset.root
         if isinstance(root, Group) and root.is_mapping:
             return []
         padded = [field for field in self._dataset.fields if field.join == "pad" and not field.padding]
         return [field.name for field in padded if field is root or field.name in self._included]
-
-    @property
-    def unfollowed(self) -> list[str]:
-        """Sparse fields that follow_batch names. PyG gives them no keys either."""
-        return [each.name for each in self._followed.values() if _is_joined_sparse(each)]
 
     def _group(self, group: Group, within_pyg: bool, parent: Group | None = None) -> Node:
         is_store = bool(parent and parent.kind == "hetero" and group.kind == "data")
@@ -129,15 +154,13 @@ class Recipe:
                     arrays[lengths_key(field)] = partial(program.numbers, varying, 0)
         is_marked = any(group is marked for marked in self._marked)
         if is_marked:
-            arrays["sample_index"] = partial(program.numbers, [self._dataset.positions], -1)
+            arrays["sample_index"] = program.sample_index
             arrays["sample_mask"] = partial(program.mask, Ref(ONE))
         gained: dict[str, Callable[[], Node]] = {key: partial(_array, add) for key, add in arrays.items()}
         return gained | {"batch_size": lambda: {"kind": "count"}} if is_marked else gained
 
     def _field(self, field: Field, within_pyg: bool) -> Node:
         program = self._program
-        if program.static:
-            check_can_pad(self._dataset, field, program.static)
         node: Node = {"kind": "array", "array": program.field(field)}
         if field.sparse:
             node |= {"kind": "sparse", "layout": field.sparse[0], "rule": field.sparse[1]}
