@@ -227,14 +227,16 @@ class Budget(_message.Message):
     def __init__(self, nodes: _Optional[int] = ..., edges: _Optional[int] = ..., graphs: _Optional[int] = ..., static: _Optional[bool] = ..., spare_nodes: _Optional[int] = ...) -> None: ...
 
 class Position(_message.Message):
-    __slots__ = ("epoch", "earlier", "step")
+    __slots__ = ("epoch", "earlier", "step", "rows")
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     EARLIER_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
     epoch: int
     earlier: _containers.RepeatedCompositeFieldContainer[Leg]
     step: int
-    def __init__(self, epoch: _Optional[int] = ..., earlier: _Optional[_Iterable[_Union[Leg, _Mapping]]] = ..., step: _Optional[int] = ...) -> None: ...
+    rows: bytes
+    def __init__(self, epoch: _Optional[int] = ..., earlier: _Optional[_Iterable[_Union[Leg, _Mapping]]] = ..., step: _Optional[int] = ..., rows: _Optional[bytes] = ...) -> None: ...
 
 class Leg(_message.Message):
     __slots__ = ("world_size", "steps")
@@ -245,7 +247,7 @@ class Leg(_message.Message):
     def __init__(self, world_size: _Optional[int] = ..., steps: _Optional[int] = ...) -> None: ...
 
 class StreamHeader(_message.Message):
-    __slots__ = ("steps_per_epoch", "steps_in_leg", "arrays", "tree", "warnings", "follow_batch", "spare_nodes")
+    __slots__ = ("steps_per_epoch", "steps_in_leg", "arrays", "tree", "warnings", "follow_batch", "spare_nodes", "has_chosen_rows")
     STEPS_PER_EPOCH_FIELD_NUMBER: _ClassVar[int]
     STEPS_IN_LEG_FIELD_NUMBER: _ClassVar[int]
     ARRAYS_FIELD_NUMBER: _ClassVar[int]
@@ -253,6 +255,7 @@ class StreamHeader(_message.Message):
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
     FOLLOW_BATCH_FIELD_NUMBER: _ClassVar[int]
     SPARE_NODES_FIELD_NUMBER: _ClassVar[int]
+    HAS_CHOSEN_ROWS_FIELD_NUMBER: _ClassVar[int]
     steps_per_epoch: int
     steps_in_leg: int
     arrays: _containers.RepeatedCompositeFieldContainer[Array]
@@ -260,7 +263,38 @@ class StreamHeader(_message.Message):
     warnings: _containers.RepeatedScalarFieldContainer[str]
     follow_batch: _containers.RepeatedScalarFieldContainer[str]
     spare_nodes: int
-    def __init__(self, steps_per_epoch: _Optional[int] = ..., steps_in_leg: _Optional[int] = ..., arrays: _Optional[_Iterable[_Union[Array, _Mapping]]] = ..., tree: _Optional[str] = ..., warnings: _Optional[_Iterable[str]] = ..., follow_batch: _Optional[_Iterable[str]] = ..., spare_nodes: _Optional[int] = ...) -> None: ...
+    has_chosen_rows: bool
+    def __init__(self, steps_per_epoch: _Optional[int] = ..., steps_in_leg: _Optional[int] = ..., arrays: _Optional[_Iterable[_Union[Array, _Mapping]]] = ..., tree: _Optional[str] = ..., warnings: _Optional[_Iterable[str]] = ..., follow_batch: _Optional[_Iterable[str]] = ..., spare_nodes: _Optional[int] = ..., has_chosen_rows: _Optional[bool] = ...) -> None: ...
+
+class TakeReply(_message.Message):
+    __slots__ = ("header", "layout", "data")
+    HEADER_FIELD_NUMBER: _ClassVar[int]
+    LAYOUT_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    header: StreamHeader
+    layout: _containers.RepeatedScalarFieldContainer[int]
+    data: bytes
+    def __init__(self, header: _Optional[_Union[StreamHeader, _Mapping]] = ..., layout: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class StepsReply(_message.Message):
+    __slots__ = ("steps_per_epoch", "samples", "places", "bounds", "real", "has_repeats", "rules", "warnings")
+    STEPS_PER_EPOCH_FIELD_NUMBER: _ClassVar[int]
+    SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    PLACES_FIELD_NUMBER: _ClassVar[int]
+    BOUNDS_FIELD_NUMBER: _ClassVar[int]
+    REAL_FIELD_NUMBER: _ClassVar[int]
+    HAS_REPEATS_FIELD_NUMBER: _ClassVar[int]
+    RULES_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    steps_per_epoch: int
+    samples: bytes
+    places: bytes
+    bounds: bytes
+    real: bytes
+    has_repeats: bool
+    rules: str
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, steps_per_epoch: _Optional[int] = ..., samples: _Optional[bytes] = ..., places: _Optional[bytes] = ..., bounds: _Optional[bytes] = ..., real: _Optional[bytes] = ..., has_repeats: _Optional[bool] = ..., rules: _Optional[str] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Array(_message.Message):
     __slots__ = ("dtype", "ndim", "host")

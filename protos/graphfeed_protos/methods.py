@@ -18,6 +18,8 @@ UNARY_METHODS = {
     "Describe": Method(pb.DescribeRequest, pb.Description),
     "Column": Method(pb.ColumnRequest, pb.ColumnReply),
     "Plan": Method(pb.StreamRequest, pb.StreamHeader),
+    "Take": Method(pb.StreamRequest, pb.TakeReply),
+    "Steps": Method(pb.StreamRequest, pb.StepsReply),
 }
 
 # A batch's layout starts with these numbers; each array's offset and shape follow.

@@ -22,8 +22,10 @@ from ..progress import Progress
 from ..rules.schema import Dataset
 from ..store.mapped_files import Guard
 from . import describe
+from .chosen import ChosenFeed, take
 from .feed import Feed
 from .jobs import Jobs
+from .own_steps import own_steps
 from .streams import Limits, Streams
 
 _VERSION = importlib.metadata.version("graphfeed")
@@ -61,9 +63,17 @@ class Core:
             return describe.describe(dataset)
         if method == "Column":
             return Guard(field.data for field in dataset.fields).read(describe.column, dataset, request.field)
+        if method == "Take":
+            return take(dataset, request, self.streams)
+        if method == "Steps":
+            steps = own_steps(dataset, request)
+            steps.warnings.extend(self._jobs.compare(dataset.name, request))
+            return steps
         return Feed(dataset, request).header
 
-    def feed(self, dataset: Dataset, request: pb.StreamRequest) -> Feed:
+    def feed(self, dataset: Dataset, request: pb.StreamRequest) -> Feed | ChosenFeed:
+        if request.start.rows:
+            return ChosenFeed(dataset, request)
         feed = Feed(dataset, request)
         feed.header.warnings.extend(self._jobs.compare(dataset.name, request))
         return feed

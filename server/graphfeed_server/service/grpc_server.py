@@ -100,7 +100,7 @@ class GrpcServer:
                 feed = await slowly(background.start(lambda: core.feed(dataset, request)))
                 await context.write(pb.StreamReply(header=feed.header).SerializeToString())
                 slots = np.empty((1, 0), np.uint8)
-                while True:
+                while not feed.is_idle:
                     while planning := feed.plan_ready():
                         await slowly(planning)
                     batches = await self._loop.run_in_executor(self._pool, _collate, feed, slots)

@@ -19,6 +19,7 @@ from graphfeed_protos.methods import LAYOUT_BYTES
 
 from ..collate.collator import MOST_AT_ONCE, PAIR_FROM_BYTES
 from . import background
+from .chosen import ChosenFeed
 from .feed import Feed
 from .streams import Stream, Streams
 
@@ -29,7 +30,9 @@ _ADD_SEALS, _NO_SEALS_SHRINKING_OR_GROWING = 1033, 7
 
 
 class RingStream:
-    def __init__(self, connection: frames.FrameSocket, feed: Feed, stream: Stream, streams: Streams) -> None:
+    def __init__(
+        self, connection: frames.FrameSocket, feed: Feed | ChosenFeed, stream: Stream, streams: Streams
+    ) -> None:
         self._connection, self._feed, self._stream, self._streams = connection, feed, stream, streams
         self._ring = self._pass = self._slot_bytes = self._group = 0
         self._mapping: Mapping | None = None
@@ -42,7 +45,7 @@ class RingStream:
         connection, feed = self._connection, self._feed
         is_ahead = False
         while True:
-            if self._ring and not self._free:
+            if feed.is_idle or (self._ring and not self._free):
                 self._stream.begin_wait()
                 self._handle(connection.receive(None))
                 self._stream.end_wait()

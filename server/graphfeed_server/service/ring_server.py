@@ -94,7 +94,8 @@ def _answer(core: Core, connection: frames.FrameSocket, method: str, request: An
     with core.streams.open(dataset.name, "shm", request) as stream:
         feed = slowly(lambda: core.feed(dataset, request))
         connection.send([frames.REPLY, feed.header.SerializeToString()], None)
-        connection.largest = _STREAM_FRAME_BYTES
+        if not request.start.rows:  # or else each seek brings a batch's rows
+            connection.largest = _STREAM_FRAME_BYTES
         RingStream(connection, feed, stream, core.streams).run()
 
 
