@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -16,13 +16,17 @@ from graphfeed_protos.errors import UsageError, choices
 
 from ._batch.delivery import resolve_device
 from ._batch.session import Counters, Session, warn
+from ._changes.session import ChangingSession, samples_at
 from ._distributed import ranks
 from ._distributed import selection as selections
 from ._distributed.position import Cursor, Position, has_spare_nodes
 from ._distributed.selection import Selection
 from ._info import DatasetInfo, Stats, field_info
 from ._integrations import lightning, loaders
+from ._integrations.pyg_transforms import warn_of_pyg_transform
 from ._options import Budget, Settings, whole_number
+from ._samples import Samples
+from ._take import Taker
 from ._transport.column import fetch_column
 from ._transport.link import Link
 
@@ -47,6 +51,9 @@ class RemoteGraphDataset(IterableDataset[Any]):
         fields: Exactly these keys.
         follow_batch: Fields that gain FIELD_batch and FIELD_ptr, which give each row's sample, as in PyG's loader.
         format: "auto" gives what went in. Or "dict", or "pyg".
+        sample_transform: Called on each sample, before batching. Its random draws follow from `seed` and the epoch.
+        collate_fn: Called on a step's list of samples. What it returns is the batch.
+        num_workers: Processes that run those two.
         transform: Called on each batch, once it is on the device.
         device: "auto" is the current CUDA device if there is one, and otherwise the CPU.
         rank, world_size: By default Lightning's, the process group's, or else the launcher's.
@@ -57,6 +64,8 @@ class RemoteGraphDataset(IterableDataset[Any]):
 
     batch_sampler = None  # Lightning looks here, and at `sampler`, for something with set_epoch
     _keeps_one_spare_node = False  # true once a state from the static plan of version 0.1 has been loaded
+    _taker: Taker | None = None
+    _samples: Samples | None = None
 
     def __init__(
         self,
@@ -69,6 +78,9 @@ class RemoteGraphDataset(IterableDataset[Any]):
         fields: Iterable[str] | None = None,
         follow_batch: Iterable[str] | None = None,
         format: str = "auto",
+        sample_transform: Callable[[Any], Any] | None = None,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        num_workers: int = 0,
         transform: Callable[[Any], Any] | None = None,
         device: torch.device | str | int | None = "auto",
         rank: int | None = None,
@@ -94,13 +106,18 @@ class RemoteGraphDataset(IterableDataset[Any]):
             transport,
             timeout,
             follow_batch,
+            sample_transform,
+            collate_fn,
+            num_workers,
         )
+        warn_of_pyg_transform(transform)
         self._set_up(settings, Selection(), Link(name, address, transport, timeout))
 
     def _set_up(self, settings: Settings, selection: Selection, link: Link) -> None:
         self._settings, self._selection, self._link = settings, selection, link
         self._cursor, self._counters = Cursor(), Counters()
         self._session: Session | None = None
+        self._taker = self._samples = None
         self._place_when_pickled: tuple[int, int] | None = None
         self._plan_settings: dict[str, str] | None = None
         self._keeps_one_spare_node = False
@@ -112,7 +129,7 @@ class RemoteGraphDataset(IterableDataset[Any]):
     def _run_pass(self) -> Iterator[Any]:
         """A generator, so the epoch is settled at the first `next`: Lightning calls `iter` before `set_epoch`."""
         settings, cursor, counters = self._settings, self._cursor, self._counters
-        if not loaders.yields_here(self, cursor, self._is_random):
+        if not loaders.yields_here(self, cursor, self._depends_on_epoch):
             return
         session, device = self._current_session(), resolve_device(settings.device)
         world_size = session.place[1]
@@ -239,6 +256,7 @@ class RemoteGraphDataset(IterableDataset[Any]):
         known = [field.name for field in dataclasses.fields(Settings)]
         for name in changes.keys() - set(known):
             raise UsageError(f"options() has no setting {name}. {choices(name, known)}")
+        warn_of_pyg_transform(changes.get("transform"))
         return self._view(self._selection, **changes)
 
     def subset(self, indices: Any) -> "RemoteGraphDataset":
@@ -288,14 +306,16 @@ class RemoteGraphDataset(IterableDataset[Any]):
         return self._view(selections.weighted(self._selection, weights, self.info.num_samples, num_samples))
 
     def whole(self) -> "RemoteGraphDataset":
-        """A view of every sample, in order, on this one process, with no transform.
+        """A view of every sample, in order, on this one process, with neither kind of transform.
 
         >>> share = train.options(rank=1, world_size=2)
         >>> [sum(batch["batch_size"] for batch in each) for each in (share, share.whole())]
         [5, 10]
         """
         selection = dataclasses.replace(self._selection, weights=None, draws=0)
-        return self._view(selection, shuffle=False, tail="exact", transform=None, rank=0, world_size=1)
+        return self._view(
+            selection, shuffle=False, tail="exact", transform=None, sample_transform=None, rank=0, world_size=1
+        )
 
     def column(self, field: str) -> np.ndarray:
         """One value for each sample of this dataset, in its order. Also "sample_index", "num_nodes", "num_edges".
@@ -304,6 +324,35 @@ class RemoteGraphDataset(IterableDataset[Any]):
         [3, 4, 5, 6, 3, 4, 5, 6, 3, 4]
         """
         return fetch_column(self._link, field, self._selection.indices)
+
+    @property
+    def samples(self) -> Samples:
+        """This dataset's samples as they were saved, in `column`'s order: a read-only list, and a map-style `Dataset`.
+
+        >>> train.subset([3, 1]).samples[0]["x"].shape
+        torch.Size([6, 4])
+        """
+        if self._samples is None:
+            self._samples = samples_at(self._link, self._settings, self.column("sample_index"))
+        return self._samples
+
+    def take(self, positions: Any) -> Any:
+        """One batch of these positions in `samples`, so that any sampler can choose. It does not move the position.
+
+        >>> from torch.utils.data import DataLoader
+        >>> loader = DataLoader(range(10), batch_sampler=[[9, 0], [4]], collate_fn=train.take)
+        >>> [batch["sample_index"].tolist() for batch in loader]
+        [[9, 0], [4]]
+        """
+        if not self._taker:
+            self._taker = Taker(self._link, self._request(False), self._settings, self._selection)
+        return self._taker.take(positions, self._counters)
+
+    def __getitem__(self, _index: Any) -> NoReturn:
+        raise UsageError(
+            "A RemoteGraphDataset is an iterable of batches. For one sample, use dataset.samples[i]; for a batch of "
+            "your choice, dataset.take(positions); and for a part of it, subset() or split()."
+        )
 
     @property
     def info(self) -> DatasetInfo:
@@ -339,6 +388,8 @@ class RemoteGraphDataset(IterableDataset[Any]):
         [0, 3, 7, 12, 18]
         """
         self._link.close()
+        if self._taker:
+            self._taker.close()
 
     def __enter__(self) -> "RemoteGraphDataset":
         return self
@@ -351,13 +402,18 @@ class RemoteGraphDataset(IterableDataset[Any]):
         return f"RemoteGraphDataset({self._link.name!r}, batch_size={settings.batch_size}, shuffle={settings.shuffle})"
 
     def __getstate__(self) -> dict[str, Any]:
-        loaders.note_copy(self._cursor, self._is_random)
+        loaders.note_copy(self._cursor, self._depends_on_epoch)
         apart = {name: copy.copy(self.__dict__[name]) for name in ("_link", "_cursor", "_counters")}
-        return self.__dict__ | apart | {"_session": None, "_place_when_pickled": _trainer_or_group_place()}
+        unopened = dict.fromkeys(("_session", "_taker", "_samples"))
+        return self.__dict__ | apart | unopened | {"_place_when_pickled": _trainer_or_group_place()}
 
     @property
     def _is_random(self) -> bool:
         return bool(self._settings.shuffle) or self._selection.weights is not None
+
+    @property
+    def _depends_on_epoch(self) -> bool:
+        return self._is_random or self._settings.changes_samples
 
     def _view(self, selection: Selection, **changes: Any) -> "RemoteGraphDataset":
         settings = dataclasses.replace(self._settings, **changes)
@@ -399,7 +455,10 @@ class RemoteGraphDataset(IterableDataset[Any]):
         if not self._session or self._session.place != place:
             request = self._request(self._keeps_one_spare_node)
             request.rank, request.world_size = place
-            self._session = Session(self._link, request)
+            if self._settings.changes_samples:
+                self._session = ChangingSession(self._link, request, self._settings, self._selection)
+            else:
+                self._session = Session(self._link, request)
         return self._session
 
 

@@ -4,7 +4,7 @@ import numbers
 import operator
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -16,6 +16,11 @@ _CHOICES = {
     "tail": ("exact", "pad", "drop"),
     "format": ("auto", "dict", "pyg"),
     "transport": ("auto", "shm", "grpc"),
+}
+_FUNCTIONS = {
+    "transform": "batch to batch",
+    "sample_transform": "sample to sample",
+    "collate_fn": "a list of samples to a batch",
 }
 
 
@@ -80,7 +85,11 @@ class Settings:
     address: str | os.PathLike[str] | None
     transport: str
     timeout: float
-    follow_batch: Iterable[str] | None = None  # the default also serves pickles from before there was one
+    # These defaults also serve pickles from before there were such options.
+    follow_batch: Iterable[str] | None = None
+    sample_transform: Callable[[Any], Any] | None = None
+    collate_fn: Callable[[list[Any]], Any] | None = None
+    num_workers: int = 0
 
     def __post_init__(self) -> None:
         if not isinstance(self.batch_size, Budget):
@@ -97,8 +106,12 @@ class Settings:
                 raise UsageError("fields is empty. Name the keys that you want, or pass None for all.")
         if self.follow_batch is not None:
             self.follow_batch = _names("follow_batch", self.follow_batch)
-        if self.transform is not None and not callable(self.transform):
-            raise UsageError(f"transform must be a function from batch to batch; got {self.transform!r}.")
+        for name, does in _FUNCTIONS.items():
+            if (value := getattr(self, name)) is not None and not callable(value):
+                raise UsageError(f"{name} must be a function from {does}; got {value!r}.")
+        self.num_workers = whole_number("num_workers", self.num_workers, 0)
+        if self.collate_fn is not None:
+            self._refuse_shaping()
         if self.world_size is not None:
             self.world_size = whole_number("world_size", self.world_size, 1, 2**20)
         if self.rank is not None:
@@ -110,6 +123,27 @@ class Settings:
                 torch.device(self.device)
             except (RuntimeError, TypeError):
                 raise UsageError(f'device must be "auto" or a torch device; got {self.device!r}.') from None
+
+    @property
+    def changes_samples(self) -> bool:
+        """Then the batches are made here, and not by the server."""
+        return self.sample_transform is not None or self.collate_fn is not None
+
+    def without_batch_transform(self) -> "Settings":
+        return replace(self, transform=None)
+
+    def _refuse_shaping(self) -> None:
+        shaping = {
+            "fields=": self.fields,
+            "follow_batch=": self.follow_batch,
+            "format=": self.format != "auto",
+            "a static Budget": isinstance(self.batch_size, Budget) and self.batch_size.static,
+        }
+        for option in filter(shaping.get, shaping):
+            raise UsageError(
+                f"What collate_fn returns is the batch, so {option} cannot apply. Leave out one of the two: "
+                "sample_transform= changes samples and keeps graphfeed's batches."
+            )
 
     def request(self) -> pb.StreamRequest:
         request = pb.StreamRequest(

@@ -94,11 +94,14 @@ def fit(
     nodes=None,
     evaluate=False,
     cycle=False,
+    changes=None,
     **options,
 ):
     """Needs the datasets train and val at the default address."""
     model = type("Model", (Recording, importlib.import_module(package).LightningModule), {})(estimate, save)
-    train = wrap(RemoteGraphDataset("train", Budget(nodes=nodes) if nodes else 3, shuffle=True), loader)
+    train = wrap(
+        RemoteGraphDataset("train", Budget(nodes=nodes) if nodes else 3, shuffle=True, **changes or {}), loader
+    )
     val = wrap(RemoteGraphDataset("val", 3, tail=val_tail), loader)
     train = [train, RemoteGraphDataset("val", 2, shuffle=True)] if cycle else train
     trainer = make_trainer(package, **{"max_epochs": 2} | options)

@@ -15,7 +15,9 @@ pytestmark = pytest.mark.usefixtures("served")
 TRAINING = ["torchrun", "In your own loop", "Lightning", "Fabric", "accelerate"]
 IN_A_GROUP = [*TRAINING, "In your own loop", "Exact evaluation", "Predictions in order", "k-fold"]
 VIEWS = ["Split a dataset", "Keep groups together", "Draw some samples more often", "Choose the keys"]
-BATCHES = ["Batch by nodes or edges", "Fixed shapes for torch.compile", "Augment batches"]
+VIEWS += ["Collate in your own way"]
+BATCHES = ["Batch by nodes or edges", "Fixed shapes for torch.compile", "Augment samples", "Augment batches"]
+BATCHES += ["Use your own sampler"]
 SCRIPTS = ["mp.spawn", "mpirun and Slurm"]
 
 
@@ -47,11 +49,12 @@ def test_the_recipes_for_ranks_in_a_group():
 
 def test_the_recipes_for_views_and_batches():
     ranks = on_ranks(2, run_recipes, ["torchrun", *VIEWS, *BATCHES])  # the first makes the group
-    _, split, grouped, weighted, keys, *epochs = (list(zip(*each)) for each in zip(*ranks))
+    _, split, grouped, weighted, keys, padded, *epochs = (list(zip(*each)) for each in zip(*ranks))
     assert split[1] == ([37, 9],) * 2
     assert grouped[1] == (True, True)
     assert [list(map(len, steps)) for steps in weighted[0]] == [[4, 4]] * 2
     assert keys[1] == (["edge_index", "edge_index_batch", "edge_index_ptr", "x"],) * 2
+    assert [shape[::2] for shape in padded[1]] == [(4, 3)] * 2
     for steps, _ in epochs:
         assert_exactly_once([steps], range(46))
 

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator
 from itertools import chain, islice
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch.utils.data import get_worker_info
@@ -20,6 +20,7 @@ from .._transport.base import RawBatch
 from .._transport.link import Link
 from .delivery import Delivery
 
+T = TypeVar("T")
 _FEWEST_STEPS_WATCHED = 6  # in a shorter epoch, a rank that fetches ahead is at its middle before the others begin
 
 
@@ -29,9 +30,9 @@ class Counters:
     wait_seconds = 0.0
 
 
-def warn(dataset: str, messages: Any) -> None:
+def warn(dataset: str, messages: Any, stacklevel: int = 4) -> None:
     for message in messages:
-        warnings.warn(f"graphfeed, dataset {dataset}: {message}", stacklevel=4)
+        warnings.warn(f"graphfeed, dataset {dataset}: {message}", stacklevel=stacklevel)
 
 
 class Session:
@@ -62,13 +63,8 @@ class Session:
                     self._watch.begin(start.epoch)
             elif job := ranks.job_name():
                 self._request.job = f"{job} {peers.ordinal('settings', description.dataset, self._settings)}"
-        steps = self._header.steps_per_epoch if self._header else 0
-        if start.earlier or not self._is_announced:
-            self._header = header = self._checked(self._link.open(self._request, start))
-            self._is_announced, steps = True, header.steps_in_leg
-            messages += [*description.warnings, *header.warnings]
-        warn(description.dataset, [message for message in messages if message not in self._warned])
-        self._warned.update(messages)
+        steps, more = self._open(start)
+        self._warn_once([*messages, *more])
         return steps
 
     def batches(self, start: Position, steps: int, device: torch.device, counters: Counters) -> Iterator[Any]:
@@ -84,10 +80,25 @@ class Session:
             counters.bytes += raw.layout[LAYOUT_BYTES]
             return raw
 
-        raws: Iterator[RawBatch] = map(fetch, start.onward(steps), start.after_each(steps))
-        if self._watch and steps - start.step >= _FEWEST_STEPS_WATCHED:
-            raws = chain(islice(raws, (steps - start.step) // 2), self._compare_epochs(self._watch, start.epoch), raws)
-        return self._delivery.batches(raws)
+        raws = map(fetch, start.onward(steps), start.after_each(steps))
+        return self._delivery.batches(self._watched(raws, start, steps))
+
+    def _open(self, start: Position) -> tuple[int, list[str]]:
+        """The steps in `start`'s leg, and warnings."""
+        if self._header and self._is_announced and not start.earlier:
+            return self._header.steps_per_epoch, []
+        self._header = header = self._checked(self._link.open(self._request, start))
+        self._is_announced = True
+        return header.steps_in_leg, [*self._link.describe().warnings, *header.warnings]
+
+    def _warn_once(self, messages: list[str]) -> None:
+        warn(self._link.describe().dataset, [message for message in messages if message not in self._warned], 5)
+        self._warned.update(messages)
+
+    def _watched(self, items: Iterator[T], start: Position, steps: int) -> Iterator[T]:
+        if not self._watch or steps - start.step < _FEWEST_STEPS_WATCHED:
+            return items
+        return chain(islice(items, (steps - start.step) // 2), self._compare_epochs(self._watch, start.epoch), items)
 
     def _checked(self, header: pb.StreamHeader) -> pb.StreamHeader:
         """A server passes over the parts of a request that are newer than itself."""
@@ -97,7 +108,7 @@ class Session:
             raise UsageError("The server is too old for this static Budget. Upgrade graphfeed on the server side.")
         return header
 
-    def _compare_epochs(self, watch: peers.EpochWatch, epoch: int) -> Iterator[RawBatch]:
+    def _compare_epochs(self, watch: peers.EpochWatch, epoch: int) -> Iterator[Any]:
         """Yields nothing: chained between two batches, it runs once and adds no work to the others."""
         warn(self._link.describe().dataset, watch.compare(epoch))
         yield from ()

@@ -27,7 +27,7 @@ class Selection:
 
 def subset(indices: Any, own: np.ndarray, stored: np.ndarray, source_samples: int, name: str) -> Selection:
     """`own` has the sample_index values of this dataset, and `stored` those of the server's."""
-    wanted = _vector(indices, "indices")
+    wanted = as_vector(indices, "indices")
     if wanted.dtype.kind not in "iu" and len(wanted):
         hint = ' For a mask, pass column("sample_index")[mask].' if wanted.dtype.kind == "b" else ""
         raise UsageError(f"indices must be whole sample_index values; got {wanted.dtype}.{hint}")
@@ -57,7 +57,7 @@ def split(
     if balance not in (True, False):
         raise UsageError(f"balance must be True or False; got {balance!r}.")
     ends = _part_ends(sizes, len(own))
-    labels = own if groups is None else _vector(groups, "group_by")
+    labels = own if groups is None else as_vector(groups, "group_by")
     if len(labels) != len(own):
         raise UsageError(f"group_by must have one value for each of the {len(own):,} samples; got {len(labels):,}.")
     try:
@@ -95,7 +95,7 @@ def _listed(counts: np.ndarray) -> str:
 
 
 def weighted(base: Selection, weights: Any, count: int, draws: int | None) -> Selection:
-    values = _vector(weights, "weights")
+    values = as_vector(weights, "weights")
     if values.dtype.kind not in "biuf" or len(values) != count:
         raise UsageError(
             f"weights must be one number for each of the {count:,} samples; got {len(values):,} of {values.dtype}."
@@ -111,7 +111,7 @@ def weighted(base: Selection, weights: Any, count: int, draws: int | None) -> Se
 
 
 def _part_ends(sizes: Sequence[float], count: int) -> np.ndarray:
-    sizes = list(_vector(sizes, "sizes").tolist())
+    sizes = list(as_vector(sizes, "sizes").tolist())
     if sizes and all(isinstance(size, numbers.Real) and size > 0 for size in sizes):
         if sum(sizes) == count and all(size == int(size) for size in sizes):
             return np.cumsum(sizes)
@@ -122,7 +122,7 @@ def _part_ends(sizes: Sequence[float], count: int) -> np.ndarray:
     )
 
 
-def _vector(values: Any, name: str) -> np.ndarray:
+def as_vector(values: Any, name: str) -> np.ndarray:
     if isinstance(values, torch.Tensor):
         values = (values.double() if values.is_floating_point() else values).detach().cpu().numpy()
     elif isinstance(values, range):

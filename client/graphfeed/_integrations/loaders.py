@@ -8,7 +8,7 @@ it, because an error in a fork handler is ignored.
 import os
 from typing import Any
 
-from torch.utils.data import get_worker_info
+from torch.utils.data import IterableDataset, get_worker_info
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from graphfeed_protos.errors import UsageError
@@ -78,14 +78,15 @@ def note_copy(cursor: Cursor, is_random: bool) -> None:
 def _starting_first_worker() -> Any:
     for _, frame in callers():
         if frame.f_code.co_name == "__init__" and isinstance(own := frame.f_locals.get("self"), _BaseDataLoaderIter):
-            return own if getattr(own, "_workers", None) == [] else None
+            # A map-style loader makes no pass over us. Its collate_fn or its transform may hold us all the same.
+            return own if getattr(own, "_workers", None) == [] and isinstance(own._dataset, IterableDataset) else None
     return None
 
 
 def _before_fork() -> None:
     dataset = getattr(_starting_first_worker(), "_dataset", None)
     if isinstance(cursor := getattr(dataset, "_cursor", None), Cursor):
-        note_copy(cursor, dataset._is_random)  # type: ignore[union-attr]
+        note_copy(cursor, dataset._depends_on_epoch)  # type: ignore[union-attr]
 
 
 os.register_at_fork(before=_before_fork)
