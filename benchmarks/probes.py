@@ -112,7 +112,7 @@ def outside_the_kernel(source: str, address: str) -> None:
     from graphfeed_common.address import Address
     from graphfeed_server.collate import kernel
     from graphfeed_server.progress import Progress
-    from graphfeed_server.service import core, ring_server, sockets, streams
+    from graphfeed_server.service import core, holdings, ring_server, sockets, streams
 
     collate_steps, inside = kernel.collate_steps, 0.0
     count = list(inspect.signature(collate_steps.py_func).parameters).index("count")
@@ -128,7 +128,7 @@ def outside_the_kernel(source: str, address: str) -> None:
 
     kernel.collate_steps = timed
     service = core.Core(streams.Limits(), Progress())
-    service.serve(_load(source))
+    service.serve(holdings.Holdings(_load(source), [], Progress()))
     listener = sockets.listen(Address(address).ring_path)
     threading.Thread(target=ring_server.serve_ring_socket, args=(service, listener), daemon=True).start()
     for _ in sys.stdin:

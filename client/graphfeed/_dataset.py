@@ -417,8 +417,7 @@ class RemoteGraphDataset(IterableDataset[Any]):
 
     def _view(self, selection: Selection, **changes: Any) -> "RemoteGraphDataset":
         settings = dataclasses.replace(self._settings, **changes)
-        link = Link(self._link.name, changes.get("address", self._link.address), settings.transport, settings.timeout)
-        link.known = self._link.known
+        link = self._link.sibling(changes.get("address", self._link.address), settings.transport, settings.timeout)
         view = copy.copy(self)
         view._set_up(settings, selection, link)
         return view

@@ -28,13 +28,13 @@ def key_of(request: LoadRequest, extras: list[str]) -> str:
         for source in request.sources
     )
     paths = [path for source in sources if not is_python(source.location) for path in source.files()]
-    paths += [_code_file(spec.rpartition(":")[0]) for spec in code]
+    paths += [code_file(spec.rpartition(":")[0]) for spec in code]
     options = request.arguments()[: -len(sources)]
     facts = [PROTOCOL_VERSION, sources, options, extras, code and os.getcwd(), [*_stamps(paths)]]
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:20]
 
 
-def _code_file(place: str) -> Path:
+def code_file(place: str) -> Path:
     if not place.lower().endswith(".py"):
         with contextlib.suppress(ImportError, ValueError):
             top, *rest = place.split(".")  # finding a submodule would import its package
@@ -53,8 +53,12 @@ def _code_file(place: str) -> Path:
 def _stamps(paths: list[Path]) -> Iterator[tuple[str, str]]:
     for path in paths:
         with contextlib.suppress(OSError):  # the server will say what is wrong with it
-            for file in sorted(_data_files(path)) if path.is_dir() else [path]:
+            for file in files_read_in(path):
                 yield str(file), stat_stamp(file.stat())
+
+
+def files_read_in(path: Path) -> list[Path]:
+    return sorted(_data_files(path)) if path.is_dir() else [path]
 
 
 def _data_files(folder: Path) -> set[Path]:

@@ -34,6 +34,12 @@ class LimitError(GraphFeedError):
     code = "RESOURCE_EXHAUSTED"
 
 
+class UnknownCallError(GraphFeedError):
+    """What answers is older than the call, or is no graphfeed server."""
+
+    code = "UNIMPLEMENTED"
+
+
 class UnavailableError(GraphFeedError):
     """No answer for now. `work` is how far the server's load has got, if it is loading."""
 
@@ -47,7 +53,7 @@ class UnavailableError(GraphFeedError):
 def error_from_wire(code: str, message: str, work: int = 0) -> GraphFeedError:
     if code == UnavailableError.code:
         return UnavailableError(message, work)
-    for kind in (UsageError, LoadError, DataChangedError, LimitError):
+    for kind in (UsageError, LoadError, DataChangedError, LimitError, UnknownCallError):
         if kind.code == code:
             return kind(message)
     return GraphFeedError(message)

@@ -2,7 +2,7 @@
 
 The client's first frame is [CALL, protocol version, method, request], with the methods and messages of
 graphfeed.proto. The answer is [REPLY, message] or [ERROR, code, text, work]. [HEARTBEAT] may come at any
-time. Only the method Stream goes on after its reply:
+time. The reply to Outline is followed by one [FILE] for each of its files, with a descriptor. Stream goes on:
 
     server  [RING, ring, slots, slot bytes, group]     a memfd comes with it, and replaces the last one
     server  [BATCHES, pass, epoch, step, slots, layouts]   that step and the next few
@@ -22,7 +22,8 @@ from typing import Any
 
 import msgpack
 
-CALL, REPLY, ERROR, HEARTBEAT, RING, BATCHES, RELEASE, SEEK = range(8)
+CALL, REPLY, ERROR, HEARTBEAT, RING, BATCHES, RELEASE, SEEK, FILE = range(9)
+NO_CALL = "a first frame that is no call"  # every version says this of a method that it does not know
 
 _RECEIVE_BYTES = 1 << 16
 _DESCRIPTOR_SPACE = socket.CMSG_SPACE(4)

@@ -20,6 +20,9 @@ UNARY_METHODS = {
     "Plan": Method(pb.StreamRequest, pb.StreamHeader),
     "Take": Method(pb.StreamRequest, pb.TakeReply),
     "Steps": Method(pb.StreamRequest, pb.StepsReply),
+    "Outline": Method(pb.OutlineRequest, pb.OutlineReply),
+    "Samples": Method(pb.SamplesRequest, pb.SamplesReply),
+    "ArrayPart": Method(pb.ArrayPartRequest, pb.ArrayPartReply),
 }
 
 # A batch's layout starts with these numbers; each array's offset and shape follow.

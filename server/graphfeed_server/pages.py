@@ -3,13 +3,13 @@
 import contextlib
 import mmap
 
-HUGE_PAGE = 2 << 20
-_MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)
+from graphfeed_common.mapping import HUGE_PAGE as HUGE_PAGE
+from graphfeed_common.mapping import MAP_NORESERVE
 
 
 def reserve(size: int) -> mmap.mmap:
     """Costs address space only, until it is written."""
-    memory = mmap.mmap(-1, whole_pages(size), flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
+    memory = mmap.mmap(-1, whole_pages(size), flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | MAP_NORESERVE)
     prefer_huge_pages(memory)
     return memory
 

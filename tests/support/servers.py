@@ -115,8 +115,12 @@ class Server(Served):
         self.stop()
 
 
-def load(*sources, limit=None, **options):
+def load(*sources, **options):
     """The server's load, in this process. Options are as on the command line: rule="y=pad:-100,z=list"."""
+    return _load_with_loader(*sources, **options)[0]
+
+
+def _load_with_loader(*sources, limit=None, **options):
     from graphfeed_server.load import Loader
     from graphfeed_server.progress import Progress
 
@@ -124,7 +128,7 @@ def load(*sources, limit=None, **options):
     request = LoadRequest(tuple(Source.parse(str(source)) for source in sources), **options)
     argv, path = sys.argv, list(sys.path)  # a Python source changes both
     try:
-        return Loader(request, Progress(), limit).load()
+        return (loader := Loader(request, Progress(), limit)).load(), loader
     finally:
         sys.argv, sys.path[:] = argv, path
 
@@ -132,18 +136,22 @@ def load(*sources, limit=None, **options):
 @contextlib.contextmanager
 def serve_here(*sources, **options):
     """The real service on a real ring socket, on threads of this process. It starts at once, and has no gRPC."""
-    with serve_loaded(*load(*sources, **options)) as served:
+    from graphfeed_server.service.identities import Identities
+
+    datasets, loader = _load_with_loader(*sources, **options)
+    with serve_loaded(*datasets, held=loader.held, identities=Identities(loader.request)) as served:
         yield served
 
 
 @contextlib.contextmanager
-def serve_loaded(*datasets):
+def serve_loaded(*datasets, held=(), identities=None):
     from graphfeed_server.progress import Progress
-    from graphfeed_server.service import core, ring_server, sockets, streams
+    from graphfeed_server.service import core, holdings, ring_server, sockets, streams
 
     served, service = Served(), core.Core(streams.Limits(), Progress())
     served.address, served.stores = new_address(), list(datasets)
-    service.serve(served.stores)
+    service.identities = identities
+    service.serve(holdings.Holdings(served.stores, held, Progress()))
     with sockets.listen(Address(served.address).ring_path) as listener:
         thread = threading.Thread(target=ring_server.serve_ring_socket, args=(service, listener), daemon=True)
         thread.start()

@@ -1,9 +1,11 @@
 """What a transport offers. It raises UnavailableError for whatever another attempt might mend."""
 
+import os
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from graphfeed_common.address import Address
 from graphfeed_common.deadline import Deadline
 from graphfeed_common.mapping import Mapping
 from graphfeed_protos import graphfeed_pb2 as pb
@@ -17,6 +19,11 @@ class RawBatch(NamedTuple):
     layout: list[int]
     ring: Mapping | None = None
     must_copy: bool = False  # the ring is running low, so the user may not keep this slot
+
+
+def wants_grpc(address: Address, transport: str) -> bool:
+    has_only_grpc = os.path.exists(address.path) and not os.path.exists(address.ring_path)
+    return transport == "grpc" or (transport == "auto" and has_only_grpc)
 
 
 def out_of_step(epoch: int, step: int, position: Position) -> GraphFeedError:

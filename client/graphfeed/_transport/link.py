@@ -10,15 +10,17 @@ from typing import Any, TypeVar
 
 from torch.utils.data import get_worker_info
 
+from graphfeed_common import grpc_relay
 from graphfeed_common.address import ADDRESS_VARIABLE, Address
 from graphfeed_common.deadline import Deadline
 from graphfeed_protos import PROTOCOL_VERSION
 from graphfeed_protos import graphfeed_pb2 as pb
-from graphfeed_protos.errors import DataChangedError, GraphFeedError, LimitError, UnavailableError
+from graphfeed_protos.errors import DataChangedError, GraphFeedError, LimitError, UnavailableError, UsageError
 
 from .._distributed.position import Position
 from .._info import difference
-from .base import RawBatch, Stream, Transport
+from .._launch import launched_addresses
+from .base import RawBatch, Stream, Transport, wants_grpc
 from .shm import ShmTransport
 
 T = TypeVar("T")
@@ -39,6 +41,8 @@ class Link:
         self.name = name
         # The default at this moment, so that a later launch() of other data does not move this dataset.
         self.address = os.fspath(address) if address else os.environ.get(ADDRESS_VARIABLE)
+        # Where else to look for the name, besides this process's own servers. None if the address was given.
+        self._elsewhere: list[str] | None = None if address else []
         self.known: pb.Description | None = None
         self._transport, self._timeout = transport, timeout
         self._promised: tuple[pb.StreamRequest, tuple[Any, ...]] | None = None
@@ -46,9 +50,17 @@ class Link:
 
     def describe(self) -> pb.Description:
         if self.known is None:
-            self.known = self._retry(self._describe_now)
+            self.known = self._find()
             self.name = self.known.dataset
         return self.known
+
+    def sibling(self, address: str | os.PathLike[str] | None, transport: str, timeout: float) -> "Link":
+        """To the same data, for a view of the dataset."""
+        link = Link(self.name, address, transport, timeout)
+        link.known = self.known
+        if address == self.address:
+            link._elsewhere = self._elsewhere
+        return link
 
     def call(self, method: str, request: Any) -> Any:
         self._address_to_our_data(request)
@@ -96,11 +108,33 @@ class Link:
 
     def __getstate__(self) -> dict[str, Any]:
         known = self.known and self.known.SerializeToString()
-        return {"arguments": (self.name, self.address, self._transport, self._timeout), "known": known}
+        arguments = (self.name, self.address, self._transport, self._timeout)
+        return {"arguments": arguments, "known": known, "elsewhere": None if known else self._other_addresses()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Link.__init__(self, *state["arguments"])
         self.known = state["known"] and pb.Description.FromString(state["known"])
+        self._elsewhere = state.get("elsewhere")
+
+    def _other_addresses(self) -> list[str] | None:
+        if self._elsewhere is None:
+            return None
+        return [each for each in dict.fromkeys(launched_addresses() + self._elsewhere) if each != self.address]
+
+    def _find(self) -> pb.Description:
+        """On the default server, or else on the latest that this process has launched with that name."""
+        try:
+            return self._retry(self._describe_now)
+        except UsageError as error:
+            refusals = [str(error)]
+        for address in (self.name and self._other_addresses()) or ():
+            try:
+                transport = self._choose_transport(address)
+                found, self.address = self._describe_now(transport, Deadline(self._timeout)), address
+                return found
+            except GraphFeedError as error:
+                refusals.append(f"Another that was launched: {error}")
+        raise UsageError("\n".join(refusals))
 
     def _reset(self) -> None:
         self._stream = self._request = None
@@ -144,7 +178,7 @@ class Link:
         deadline = Deadline(self._timeout, started)
 
         def once() -> T:
-            transport = self._choose_transport()
+            transport = self._choose_transport(self.address)
             try:
                 return attempt(transport, deadline)
             except DataChangedError:
@@ -162,15 +196,22 @@ class Link:
         deadline = Deadline(self._timeout)
         return deadline.retry(once)
 
-    def _choose_transport(self) -> Transport:
-        address = Address.resolve(self.address)
-        has_only_grpc = os.path.exists(address.path) and not os.path.exists(address.ring_path)
-        wants_grpc = self._transport == "grpc" or (self._transport == "auto" and has_only_grpc)
-        if not wants_grpc or _grpc_is_inherited or get_worker_info():
+    def _choose_transport(self, given: str | None) -> Transport:
+        address = Address.resolve(given)
+        if not wants_grpc(address, self._transport):
             return ShmTransport(address)
+        if _grpc_is_inherited or get_worker_info():
+            return ShmTransport(address) if os.path.exists(address.ring_path) else _RelayedCalls(address)
         from .over_grpc import GrpcTransport
 
         return GrpcTransport(address)
+
+
+class _RelayedCalls(ShmTransport):
+    """For a forked child with only the gRPC socket. It can make calls, but a stream still needs the ring."""
+
+    def call(self, method: str, request: Any, deadline: Deadline) -> Any:
+        return grpc_relay.call(self._address, method, request, deadline)
 
 
 def _after_fork_in_parent() -> None:

@@ -1,7 +1,6 @@
 """Batches as bytes over gRPC. Slower than the ring, but it needs only the one socket."""
 
 import contextlib
-import os
 import queue
 import threading
 from collections.abc import Iterator
@@ -10,27 +9,15 @@ from typing import Any
 import grpc
 import numpy as np
 
-from graphfeed_common import ring_client
+from graphfeed_common import grpc_client, ring_client
 from graphfeed_common.address import Address
 from graphfeed_common.deadline import Deadline
 from graphfeed_protos import graphfeed_pb2 as pb
-from graphfeed_protos.errors import GraphFeedError, LimitError, error_from_wire
-from graphfeed_protos.methods import LAYOUT_BYTES, SERVICE, UNARY_METHODS, WORK_METADATA
+from graphfeed_protos.methods import LAYOUT_BYTES, SERVICE, UNARY_METHODS
 
 from .._distributed.position import Position
 from .base import RawBatch, out_of_step
 
-_OPTIONS = [
-    ("grpc.max_receive_message_length", -1),
-    ("grpc.default_authority", "localhost"),
-    # Each attempt gets a new connection, and not a shared one that is backing off for seconds.
-    ("grpc.use_local_subchannel_pool", 1),
-    # A fixed window. A growing one would let a slow trainer's stream buffer ever more.
-    ("grpc.http2.bdp_probe", 0),
-    ("grpc.http2.lookahead_bytes", 4 << 20),
-    ("grpc.http2.max_frame_size", 4 << 20),
-]
-_LONGEST_CALL = 86400.0
 _ALIGNMENT = 64
 _BATCHES_AHEAD = 2
 _inherited: list[Any] = []  # even freeing what a parent's gRPC made can hang a forked child
@@ -41,16 +28,9 @@ class GrpcTransport:
         self._address = address
 
     def call(self, method: str, request: Any, deadline: Deadline) -> Any:
-        with grpc.insecure_channel(self._address.grpc_target, _OPTIONS) as channel:
-            rpc = channel.unary_unary(
-                f"/{SERVICE}/{method}",
-                type(request).SerializeToString,
-                UNARY_METHODS[method].reply.FromString,
-            )
-            try:
-                return rpc(request, timeout=min(deadline.remaining, _LONGEST_CALL))
-            except grpc.RpcError as error:
-                raise _explain(self._address, error) from None
+        with grpc_client.connect(self._address) as channel:
+            reply = grpc_client.call(channel, self._address, method, request.SerializeToString(), deadline.remaining)
+        return UNARY_METHODS[method].reply.FromString(reply)
 
     def open(self, request: pb.StreamRequest, start: Position, deadline: Deadline) -> "GrpcStream":
         return GrpcStream(self._address, request, start, deadline.remaining)
@@ -63,7 +43,7 @@ class GrpcStream:
         self._address, self._request = address, request
         self._call: _Call | None = None
         self._next = start
-        self._channel = grpc.insecure_channel(address.grpc_target, _OPTIONS)
+        self._channel = grpc_client.connect(address)
         try:
             self.header: pb.StreamHeader = self._start(start, timeout)
         except BaseException:
@@ -141,7 +121,7 @@ class _Call:
                     return
             self._items.put(ring_client.explain(self._address, ConnectionResetError()))
         except Exception as error:
-            self._items.put(_explain(self._address, error) if isinstance(error, grpc.RpcError) else error)
+            self._items.put(grpc_client.explain(self._address, error) if isinstance(error, grpc.RpcError) else error)
 
     def _whole_batches(self) -> Iterator[Any]:
         layout, buffer, filled = [0], np.empty(0, np.uint8), 0
@@ -160,20 +140,3 @@ class _Call:
                 filled += len(data)
                 if filled == len(buffer):
                     yield part.epoch, part.step, RawBatch(buffer, layout)
-
-
-def _explain(address: Address, error: Any) -> GraphFeedError:
-    code, metadata = error.code(), dict(error.trailing_metadata() or ())
-    if WORK_METADATA in metadata:  # the server's own words
-        return error_from_wire(code.name, error.details(), int(metadata[WORK_METADATA]))
-    if code == grpc.StatusCode.RESOURCE_EXHAUSTED:
-        return LimitError(f"The request is too large ({error.details()}). Raise the server's --max-request-size.")
-    if code == grpc.StatusCode.UNIMPLEMENTED:
-        return GraphFeedError(f"What listens at {address} is no graphfeed server. Check the address.")
-    if code == grpc.StatusCode.UNKNOWN and "Unexpected" in error.details():  # its handler raised
-        return GraphFeedError(f"The server at {address} could not answer: {error.details()}. See its log.")
-    if os.path.exists(address.path) and not os.access(address.path, os.W_OK):
-        return ring_client.explain(address, PermissionError())
-    return ring_client.explain(
-        address, TimeoutError() if code == grpc.StatusCode.DEADLINE_EXCEEDED else ConnectionResetError()
-    )

@@ -13,17 +13,19 @@ import traceback
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-from graphfeed_common import lease
+from graphfeed_common import lease, memory_file
 from graphfeed_common.address import Address
-from graphfeed_common.load_request import LoadRequest, is_python
+from graphfeed_common.load_request import LoadRequest
 from graphfeed_protos.errors import GraphFeedError
 
+from .. import memory
 from ..load import Loader
 from ..progress import Progress
-from ..rules.schema import Dataset
 from ..service import sockets
 from ..service.core import Core, log
 from ..service.grpc_server import GrpcServer
+from ..service.holdings import Holdings
+from ..service.identities import Identities
 from ..service.ring_server import serve_ring_socket
 from ..service.streams import Limits
 from ..store.mapped_files import raise_descriptor_limit, verify_all
@@ -116,14 +118,15 @@ class Serving:
         try:
             # A leased server's starter shows the progress, and then our log.
             with contextlib.redirect_stdout(sys.stderr) if self.lease_stem else showing(progress):
-                datasets = self._load(progress)
+                holdings = self._load(core, progress)
             self._stop_on_signals()  # a source may have set its own handlers
-            for dataset in datasets:
-                log.info("\n".join(summary(dataset)))
-            core.warm_up(datasets[0])
+            _log_summary(holdings)
+            if holdings.datasets:
+                core.warm_up(next(iter(holdings.datasets.values())))
+            memory.give_back()
             log.info("ready at %s after %.1f s", self.address, time.monotonic() - started)
             grpc_server.report_ready()
-            core.serve(datasets)
+            core.serve(holdings)
         except GraphFeedError as error:
             core.failure = str(error)
             if not self.lease_stem:  # a leased server stays until each of its users has read the reason
@@ -132,20 +135,39 @@ class Serving:
         while True:
             time.sleep(0.5)  # not for ever: a signal that reaches another thread does not wake this one
 
-    def _load(self, progress: Progress) -> list[Dataset]:
-        request = self.request
-        with contextlib.ExitStack() as watching:
-            if request.preprocess or request.trust or any(is_python(source.location) for source in request.sources):
-                ignore_users_bytecode()
-                if self.lease_stem:
-                    watching.enter_context(recording(lease.inputs_file(self.lease_stem)))
-            datasets = Loader(request, progress).load()
+    def _load(self, core: Core, progress: Progress) -> Holdings:
+        request, record = self.request, ""
+        if request.runs_code or request.trust:
+            ignore_users_bytecode()
+            record = self._inputs_record()
+        core.identities = Identities(request, record)
+        loader = Loader(request, progress)
+        with recording(record) if record else contextlib.nullcontext():
+            datasets = loader.load()
+        holdings = Holdings(datasets, loader.held, progress)
         verify_all()
-        return datasets
+        return holdings
+
+    def _inputs_record(self) -> str:
+        """A lease's users read it themselves. Any other server keeps it in memory, and so needs no folder."""
+        if self.lease_stem:
+            return lease.inputs_file(self.lease_stem)
+        with contextlib.suppress(OSError):
+            return f"/proc/self/fd/{self._owned.enter_context(memory_file.create('graphfeed-inputs', 0)).fileno()}"
+        return ""
 
     def _leave_with_last_user(self, stem: str) -> None:
         lease.wait_for_last_user(stem)
         self._exit(0, is_abandoned=True)
+
+
+def _log_summary(holdings: Holdings) -> None:
+    for dataset in holdings.datasets.values():
+        log.info("\n".join(summary(dataset)))
+    for source in () if holdings.datasets else holdings.statuses():
+        samples = f"{source.num_samples:,} samples, " if source.num_samples else ""
+        place = "mapped from disk" if source.mapped else "of RAM"
+        log.info(f"{source.name}: {samples}{memory.size_text(source.bytes)} {place}, for graphfeed.load")
 
 
 def _become_helper(main_thread: int) -> None:

@@ -53,6 +53,8 @@ def _as_json(message: Any) -> Any:
 def _lines(address: Address, status: pb.StatusReply) -> list[str]:
     memory = f"{size_text(status.resident_bytes)} of RAM, {size_text(status.ring_bytes)} of rings"
     lines = [f"{status.state} at {address} (pid {status.pid}, {memory})"]
+    if status.samples_only:
+        lines.append("  samples only: for graphfeed.load, and no batches")
     if status.state == "loading":
         lines.append(f"  {progress_text(status.progress)}")
     datasets = [
@@ -80,7 +82,7 @@ def _lines(address: Address, status: pb.StatusReply) -> list[str]:
         for each in status.streams
     ]
     for header, rows in (
-        (["dataset", "samples", "dropped", "size", "in"], datasets),
+        (["source" if status.samples_only else "dataset", "samples", "dropped", "size", "in"], datasets),
         (["stream of", "rank", "pid", "transport", "epoch", "step", "batches/s", "waiting for"], streams),
     ):
         if rows:

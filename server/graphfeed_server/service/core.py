@@ -23,7 +23,10 @@ from ..rules.schema import Dataset
 from ..store.mapped_files import Guard
 from . import describe
 from .chosen import ChosenFeed, take
+from .contents import Contents
 from .feed import Feed
+from .holdings import Holdings
+from .identities import Identities
 from .jobs import Jobs
 from .own_steps import own_steps
 from .streams import Limits, Streams
@@ -37,8 +40,9 @@ class Core:
         self.streams = Streams(limits)
         self.failure = ""
         self.is_awaited = False  # someone has asked, and should hear why if the load fails
+        self.identities: Identities | None = None  # set before the load
         self._progress = progress
-        self._datasets: dict[str, Dataset] = {}
+        self._holdings: Holdings | None = None  # and this after it
         self._jobs = Jobs()
 
     def warm_up(self, dataset: Dataset) -> None:
@@ -48,16 +52,22 @@ class Core:
         feed = Feed(dataset, pb.StreamRequest(batch_size=1, shuffle=True, subset=first))
         feed.plan_ready()
         feed.write([0], -1)
-        memory.give_back()
 
-    def serve(self, datasets: list[Dataset]) -> None:
-        self._datasets = {dataset.name: dataset for dataset in datasets}
+    def serve(self, holdings: Holdings) -> None:
+        self._holdings = holdings
 
     def answer(self, method: str, request: Any) -> Any:
         check_version(request.protocol_version or PROTOCOL_VERSION)
         if method == "Status":
             self.is_awaited = True
             return self.status()
+        if method == "Outline":
+            contents = self._contents_for(request)
+            return contents.message() if contents else pb.OutlineReply()
+        if method == "Samples":
+            return self._loaded().with_fingerprint(request.fingerprint).samples(request)
+        if method == "ArrayPart":
+            return self._loaded().with_fingerprint(request.fingerprint, request.outline_hash).array_part(request)
         dataset = self.dataset_for(request)
         if method == "Describe":
             return describe.describe(dataset)
@@ -71,6 +81,10 @@ class Core:
             return steps
         return Feed(dataset, request).header
 
+    def outline_with_files(self, request: pb.OutlineRequest) -> tuple[pb.OutlineReply, list[int]]:
+        contents = self._contents_for(request)
+        return (contents.message(), contents.descriptors()) if contents else (pb.OutlineReply(), [])
+
     def feed(self, dataset: Dataset, request: pb.StreamRequest) -> Feed | ChosenFeed:
         if request.start.rows:
             return ChosenFeed(dataset, request)
@@ -80,13 +94,12 @@ class Core:
 
     def dataset_for(self, request: Any) -> Dataset:
         check_version(request.protocol_version or PROTOCOL_VERSION)
-        datasets, name = self._datasets, request.dataset
-        if self.failure:
-            raise LoadError(self.failure)
+        datasets, name = self._loaded().datasets, request.dataset
         if not datasets:
-            self.is_awaited = True
-            progress = self._progress
-            raise UnavailableError(f"The server's load is stuck: {progress.stage} {progress.dataset}.", progress.work)
+            raise UsageError(
+                "The server holds samples only, for graphfeed.load, and has no rules to batch them by. "
+                "For a RemoteGraphDataset, start one without --samples-only, or call graphfeed.launch(SOURCE)."
+            )
         if name not in datasets and (name or len(datasets) > 1):
             problem = f"The server has no dataset {name}." if name else "The server has several datasets, so name one."
             raise UsageError(f"{problem} {choices(name, datasets)}")
@@ -96,28 +109,36 @@ class Core:
         return dataset
 
     def status(self) -> pb.StatusReply:
-        streams = self.streams.statuses()
+        streams, holdings = self.streams.statuses(), self._holdings
         return pb.StatusReply(
-            state="failed" if self.failure else "ready" if self._datasets else "loading",
+            state="failed" if self.failure else "ready" if holdings else "loading",
             error=self.failure,
             progress=self._progress.message(),
-            datasets=[
-                pb.DatasetStatus(
-                    name=dataset.name,
-                    num_samples=len(dataset),
-                    bytes=dataset.nbytes,
-                    dropped=dataset.source_samples - len(dataset),
-                    mapped=dataset.mapped,
-                    fingerprint=dataset.fingerprint,
-                )
-                for dataset in self._datasets.values()
-            ],
+            datasets=holdings.statuses() if holdings else [],
             streams=streams,
             resident_bytes=memory.resident_bytes(),
             ring_bytes=sum(stream.ring_bytes for stream in streams),
             pid=os.getpid(),
             version=_VERSION,
+            samples_only=bool(holdings and not holdings.datasets),
         )
+
+    def _loaded(self) -> Holdings:
+        if self.failure:
+            raise LoadError(self.failure)
+        if not self._holdings:
+            self.is_awaited = True
+            progress = self._progress
+            raise UnavailableError(f"The server's load is stuck: {progress.stage} {progress.dataset}.", progress.work)
+        return self._holdings
+
+    def _contents_for(self, request: pb.OutlineRequest) -> Contents | None:
+        if not request.HasField("source"):
+            return self._loaded().of_dataset(self.dataset_for(request).name)
+        if not self._holdings and self.identities and not self.identities.may_match(request):
+            return None  # so that no one waits for the load of other data
+        names = self.identities.matching(request) if self.identities else []
+        return self._loaded().of_source(names, request.fingerprint)
 
 
 def check_version(theirs: int) -> None:

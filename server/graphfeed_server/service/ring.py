@@ -6,12 +6,10 @@ With no free slot, this stream's thread waits, and no one else does. A batch tha
 larger ring; the old one lives on in the client for as long as its batches do. frames.py lists the frames.
 """
 
-import ctypes
-import fcntl
 import mmap
-import os
 from typing import Any
 
+from graphfeed_common import memory_file
 from graphfeed_common.mapping import Mapping
 from graphfeed_protos import frames
 from graphfeed_protos import graphfeed_pb2 as pb
@@ -25,8 +23,6 @@ from .streams import Stream, Streams
 
 _FEWEST_SLOTS = 6  # the trainer's last two batches, two on their way to a GPU, and two ahead
 _RING_BYTES = 24 << 20  # small batches get more slots, so that they can go in groups, with fewer wake-ups
-_CLOEXEC_AND_SEALING = 3
-_ADD_SEALS, _NO_SEALS_SHRINKING_OR_GROWING = 1033, 7
 
 
 class RingStream:
@@ -92,26 +88,10 @@ class RingStream:
         self._group = max(2, count // 4)
         size = count * self._slot_bytes
         self._streams.reserve(self._stream, size)
-        descriptor = _sealed_memory(size)
-        try:
-            self._mapping = Mapping(descriptor, size, writable=True)
+        with memory_file.create("graphfeed-ring", size) as file:
+            memory_file.seal(file, against_writes=False)
+            self._mapping = Mapping(file.fileno(), size, writable=True)
             self._ring += 1
-            self._connection.send([frames.RING, self._ring, count, self._slot_bytes, self._group], None, descriptor)
-        finally:
-            os.close(descriptor)
+            self._connection.send([frames.RING, self._ring, count, self._slot_bytes, self._group], None, file.fileno())
         self._addresses = [self._mapping.address + slot * self._slot_bytes for slot in range(count)]
         self._free, self._lent = list(range(count)), set()
-
-
-def _sealed_memory(size: int) -> int:
-    """Sealed, or a client that shrank it would end the server with SIGBUS. Some Pythons lack os.memfd_create."""
-    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"graphfeed-ring", _CLOEXEC_AND_SEALING)
-    if descriptor < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    try:
-        os.ftruncate(descriptor, size)
-        fcntl.fcntl(descriptor, _ADD_SEALS, _NO_SEALS_SHRINKING_OR_GROWING)
-    except OSError:
-        os.close(descriptor)
-        raise
-    return descriptor

@@ -86,6 +86,12 @@ def _answer(core: Core, connection: frames.FrameSocket, method: str, request: An
     def slowly(work: Callable[[], Any]) -> Any:
         return background.wait(background.start(work), lambda: connection.send([frames.HEARTBEAT], IDLE_SECONDS))
 
+    if method == "Outline":
+        outline, descriptors = slowly(lambda: core.outline_with_files(request))
+        connection.send([frames.REPLY, outline.SerializeToString()], IDLE_SECONDS)
+        for descriptor in descriptors:
+            connection.send([frames.FILE], IDLE_SECONDS, descriptor)
+        return
     if method != "Stream":
         reply = core.answer(method, request) if method == "Status" else slowly(lambda: core.answer(method, request))
         connection.send([frames.REPLY, reply.SerializeToString()], IDLE_SECONDS)
@@ -112,7 +118,7 @@ def _read_call(core: Core, connection: frames.FrameSocket) -> tuple[str, Any]:
             if method == "Stream" or method in UNARY_METHODS:
                 kind = pb.StreamRequest if method == "Stream" else UNARY_METHODS[method].request
                 return method, kind.FromString(request)
-    raise frames.BadFrameError("a first frame that is no call")
+    raise frames.BadFrameError(frames.NO_CALL)
 
 
 def _refuse(connection: frames.FrameSocket, error: Exception) -> None:
