@@ -94,4 +94,9 @@ def _memory(workload: Workload) -> list[str]:
         store = server.store_bytes()
         bare = totals["bare"] + proportional_memory(server.process.pid) - store
     over = report.at_most(totals["graphfeed"] / (store + bare) - 1, 0.15, "{:+.0%}")
-    return [workload.name, *map(report.megabytes, (store, bare, totals["graphfeed"])), over, report.megabytes(totals["torch"])]
+    return [
+        workload.name,
+        *map(report.megabytes, (store, bare, totals["graphfeed"])),
+        over,
+        report.megabytes(totals["torch"]),
+    ]

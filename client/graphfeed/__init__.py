@@ -8,8 +8,7 @@ from ._info import DatasetInfo, FieldInfo, Stats
 from ._launch import LaunchedServer, launch
 from ._load import load
 from ._options import Budget
-from ._samples.sequence import Samples
-from ._samples.table import SampleTable
+from ._samples import Samples, SampleTable
 
 __all__ = [
     "Budget",

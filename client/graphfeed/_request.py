@@ -26,7 +26,9 @@ def request_for(sources: Any, **options: Any) -> LoadRequest:
         parsed = [Source.of(_location(location), str(name)) for name, location in sources.items()]
     else:
         several = sources if isinstance(sources, list | tuple) else [sources]
-        parsed = [(Source.parse if isinstance(each, str | os.PathLike) else Source.of)(_location(each)) for each in several]
+        parsed = [
+            (Source.parse if isinstance(each, str | os.PathLike) else Source.of)(_location(each)) for each in several
+        ]
     fields: dict[str, Any] = {name: _option(name, options.get(name)) for name in _LISTS}
     fields |= {name: bool(options.get(name)) for name in _SWITCHES}
     request = LoadRequest(tuple(parsed), arg=_arguments(options.get("args")), **fields)
@@ -76,7 +78,9 @@ def _spec_of(code: Any, for_closures: str = "") -> str:
         )
     imported_as = getattr(getattr(module, "__spec__", None), "name", "__main__")  # `python -m` keeps it here too
     top = imported_as.partition(".")[0]
-    if top != "__main__" and any(finder.find_spec(top, None) for finder in sys.meta_path if hasattr(finder, "find_spec")):
+    if top != "__main__" and any(
+        finder.find_spec(top, None) for finder in sys.meta_path if hasattr(finder, "find_spec")
+    ):
         return f"{imported_as}:{name}"
     file = getattr(module, "__file__", None) or ""
     if not file.lower().endswith(".py") or not os.path.isfile(file):
@@ -97,7 +101,8 @@ def _arguments(args: Any) -> tuple[str, ...]:
         if odd := _not_json(value):
             raise UsageError(
                 f"args[{key!r}] holds {odd}, which would not reach the server as it is. Arguments travel as JSON: "
-                "pass None, bools, ints, floats, strings, lists, and dicts with string keys. Build the rest in the source."
+                "pass None, bools, ints, floats, strings, lists, and dicts with string keys. "
+                "Build the rest in the source."
             )
     return tuple(f"{key}={json.dumps(args[key])}" for key in sorted(args))
 

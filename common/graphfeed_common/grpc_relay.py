@@ -30,7 +30,7 @@ class _Helper:
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
         with theirs:  # a session of its own, so that a Ctrl-C reaches only us
             command = [sys.executable, "-m", __name__]
-            self.process = subprocess.Popen(command, stdin=theirs, env=environment, start_new_session=True)
+            self.process = subprocess.Popen(command, stdin=theirs.fileno(), env=environment, start_new_session=True)
         self.connection = frames.FrameSocket(ours)
 
     def end(self) -> None:

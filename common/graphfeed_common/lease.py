@@ -17,7 +17,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from graphfeed_protos.errors import LoadError, UnavailableError, UsageError
@@ -38,24 +38,13 @@ _EXIT_SECONDS = 30
 _POLL_SECONDS = 0.02
 
 
-class Lease:
-    def __init__(
-        self, request: LoadRequest, timeout: float, address: Address | None = None, flags: Sequence[str] = ()
-    ) -> None:
-        """Returns once the server is ready. `timeout` bounds each stretch in which its load gets nowhere."""
-        self._key = key_of(request, [str(address), *flags])
-        _check_nesting(request, self._key)
-        self._stem = _choose_stem(self._key)
-        self.address = address or Address(f"{self._stem}.sock")
-        self._owner, self._log_start = os.getpid(), 0
+class Stay:
+    """This process's place among a server's users."""
+
+    def __init__(self, stem: str, descriptor: int) -> None:
+        self._stem, self._owner = stem, os.getpid()
         self._reaper: threading.Thread | None = None
-        deadline = Deadline(timeout)
-        self.descriptor: int | None = deadline.retry(self._join)
-        try:
-            self._await_ready(deadline, [*flags, *request.arguments()])
-        except BaseException:
-            self.close()
-            raise
+        self.descriptor: int | None = descriptor
 
     def close(self) -> None:
         """The last user waits for the server to be gone."""
@@ -78,6 +67,30 @@ class Lease:
                 time.sleep(_POLL_SECONDS)
             if self._reaper:
                 self._reaper.join(deadline.remaining)
+
+    def _is_alive(self) -> bool:
+        lock = try_lock(f"{self._stem}.server", fcntl.LOCK_SH)
+        if lock is not None:
+            os.close(lock)
+        return lock is None
+
+
+class Lease(Stay):
+    def __init__(
+        self, request: LoadRequest, timeout: float, address: Address | None = None, flags: Sequence[str] = ()
+    ) -> None:
+        """Returns once the server is ready. `timeout` bounds each stretch in which its load gets nowhere."""
+        self._key = key_of(request, [str(address), *flags])
+        _check_nesting(request, self._key)
+        self._stem = _choose_stem(self._key)
+        self.address = address or Address(f"{self._stem}.sock")
+        self._log_start, deadline = 0, Deadline(timeout)
+        super().__init__(self._stem, deadline.retry(self._join))
+        try:
+            self._await_ready(deadline, [*flags, *request.arguments()])
+        except BaseException:
+            self.close()
+            raise
 
     def _join(self) -> int:
         descriptor = try_lock(f"{self._stem}.users", fcntl.LOCK_SH)
@@ -150,16 +163,19 @@ class Lease:
         if started:
             print(self._log(), end="", file=sys.stderr, flush=True)
 
-    def _is_alive(self) -> bool:
-        lock = try_lock(f"{self._stem}.server", fcntl.LOCK_SH)
-        if lock is not None:
-            os.close(lock)
-        return lock is None
-
     def _log(self) -> str:
         with contextlib.suppress(FileNotFoundError):
             return Path(f"{self._stem}.log").read_bytes()[self._log_start :].decode(errors="replace")
         return ""
+
+
+def stay_with(address: Address) -> Callable[[], None] | None:
+    """Keeps a launched server until the result is called. None for any other server, and for one that is leaving."""
+    stem = address.path.removesuffix(".sock")
+    with contextlib.suppress(OSError):
+        if (descriptor := try_lock(f"{stem}.users", fcntl.LOCK_SH, creates=False)) is not None:
+            return Stay(stem, descriptor).close
+    return None
 
 
 def sign(stem: str) -> None:

@@ -4,10 +4,10 @@ import fcntl
 import os
 
 
-def try_lock(path: str, kind: int) -> int | None:
+def try_lock(path: str, kind: int, *, creates: bool = True) -> int | None:
     """A descriptor that holds the lock, or None if someone else's is in the way."""
     while True:
-        descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_CLOEXEC, 0o644)
+        descriptor = os.open(path, os.O_RDONLY | os.O_CREAT * creates | os.O_CLOEXEC, 0o644)
         if not relock(descriptor, kind):
             os.close(descriptor)
             return None

@@ -1,10 +1,11 @@
 """Stand-ins for torch's and PyG's types, so that samples can be read, stored and read back without either."""
 
-import functools
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+from .caching import cache
 
 # Under this key, the Graph of a PyG subclass says how that class batches each attribute: an array that holds 0 for
 # stacking or else 1 plus the dimension, and then what each row is offset by. It is empty for anything stranger.
@@ -27,7 +28,7 @@ class HeteroGraph(Graph):
     """A `HeteroData`: its own attributes, and a `Graph` under each node type (str) and edge type (tuple)."""
 
 
-@functools.cache
+@cache
 def standing_for(base: type, saved_class: str) -> Any:
     """A container type that remembers the user's own class, as "module:qualified name"."""
     return type(base.__name__, (base,), {"saved_class": saved_class}) if saved_class else base

@@ -80,7 +80,8 @@ def _parts_of(value: Any) -> tuple[int, Any] | None:
         items = array.tobytes() if is_raw else array.ravel().tolist()
         return _NUMPY, [description, array.shape, items, isinstance(value, np.generic)]
     if isinstance(value, dict | tuple) and (name := saved_class_of(type(value))):
-        plain = type(value).__mro__[1](value) if isinstance(value, dict) else named_tuple(type(value).__name__, *value._fields)(*value)
+        own: Any = value
+        plain = type(own).__mro__[1](own) if isinstance(own, dict) else _stand_in(own)
         return _OWN_CLASS, [name, plain]
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return _NAMED_TUPLE, [[type(value).__name__, *value._fields], list(value)]
@@ -94,6 +95,10 @@ def _parts_of(value: Any) -> tuple[int, Any] | None:
         if isinstance(value, kind):
             return _COLLECTION, [number, dict(value) if isinstance(value, dict) else list(value)]
     return None
+
+
+def _stand_in(value: Any) -> Any:
+    return named_tuple(type(value).__name__, *value._fields)(*value)
 
 
 def _unpack(packed: bytes) -> Any:

@@ -13,7 +13,7 @@ class StatusRequest(_message.Message):
     def __init__(self, protocol_version: _Optional[int] = ...) -> None: ...
 
 class StatusReply(_message.Message):
-    __slots__ = ("state", "error", "progress", "datasets", "streams", "resident_bytes", "ring_bytes", "pid", "version")
+    __slots__ = ("state", "error", "progress", "datasets", "streams", "resident_bytes", "ring_bytes", "pid", "version", "samples_only")
     STATE_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
@@ -23,6 +23,7 @@ class StatusReply(_message.Message):
     RING_BYTES_FIELD_NUMBER: _ClassVar[int]
     PID_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    SAMPLES_ONLY_FIELD_NUMBER: _ClassVar[int]
     state: str
     error: str
     progress: LoadProgress
@@ -32,7 +33,8 @@ class StatusReply(_message.Message):
     ring_bytes: int
     pid: int
     version: str
-    def __init__(self, state: _Optional[str] = ..., error: _Optional[str] = ..., progress: _Optional[_Union[LoadProgress, _Mapping]] = ..., datasets: _Optional[_Iterable[_Union[DatasetStatus, _Mapping]]] = ..., streams: _Optional[_Iterable[_Union[StreamStatus, _Mapping]]] = ..., resident_bytes: _Optional[int] = ..., ring_bytes: _Optional[int] = ..., pid: _Optional[int] = ..., version: _Optional[str] = ...) -> None: ...
+    samples_only: bool
+    def __init__(self, state: _Optional[str] = ..., error: _Optional[str] = ..., progress: _Optional[_Union[LoadProgress, _Mapping]] = ..., datasets: _Optional[_Iterable[_Union[DatasetStatus, _Mapping]]] = ..., streams: _Optional[_Iterable[_Union[StreamStatus, _Mapping]]] = ..., resident_bytes: _Optional[int] = ..., ring_bytes: _Optional[int] = ..., pid: _Optional[int] = ..., version: _Optional[str] = ..., samples_only: _Optional[bool] = ...) -> None: ...
 
 class LoadProgress(_message.Message):
     __slots__ = ("dataset", "stage", "bytes_read", "bytes_total", "samples", "work")
@@ -325,3 +327,109 @@ class BatchPart(_message.Message):
     layout: _containers.RepeatedScalarFieldContainer[int]
     data: bytes
     def __init__(self, epoch: _Optional[int] = ..., step: _Optional[int] = ..., layout: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class OutlineRequest(_message.Message):
+    __slots__ = ("protocol_version", "dataset", "fingerprint", "source")
+    PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
+    DATASET_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    protocol_version: int
+    dataset: str
+    fingerprint: str
+    source: SourceIdentity
+    def __init__(self, protocol_version: _Optional[int] = ..., dataset: _Optional[str] = ..., fingerprint: _Optional[str] = ..., source: _Optional[_Union[SourceIdentity, _Mapping]] = ...) -> None: ...
+
+class SourceIdentity(_message.Message):
+    __slots__ = ("options", "paths", "real_paths", "inodes", "stamps", "code")
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    PATHS_FIELD_NUMBER: _ClassVar[int]
+    REAL_PATHS_FIELD_NUMBER: _ClassVar[int]
+    INODES_FIELD_NUMBER: _ClassVar[int]
+    STAMPS_FIELD_NUMBER: _ClassVar[int]
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    options: str
+    paths: _containers.RepeatedScalarFieldContainer[str]
+    real_paths: str
+    inodes: str
+    stamps: str
+    code: str
+    def __init__(self, options: _Optional[str] = ..., paths: _Optional[_Iterable[str]] = ..., real_paths: _Optional[str] = ..., inodes: _Optional[str] = ..., stamps: _Optional[str] = ..., code: _Optional[str] = ...) -> None: ...
+
+class OutlineReply(_message.Message):
+    __slots__ = ("outline", "fingerprint", "arrays", "outside_stores", "files")
+    OUTLINE_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    ARRAYS_FIELD_NUMBER: _ClassVar[int]
+    OUTSIDE_STORES_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    outline: str
+    fingerprint: str
+    arrays: _containers.RepeatedCompositeFieldContainer[ArrayPlace]
+    outside_stores: _containers.RepeatedScalarFieldContainer[int]
+    files: _containers.RepeatedCompositeFieldContainer[HeldFile]
+    def __init__(self, outline: _Optional[str] = ..., fingerprint: _Optional[str] = ..., arrays: _Optional[_Iterable[_Union[ArrayPlace, _Mapping]]] = ..., outside_stores: _Optional[_Iterable[int]] = ..., files: _Optional[_Iterable[_Union[HeldFile, _Mapping]]] = ...) -> None: ...
+
+class ArrayPlace(_message.Message):
+    __slots__ = ("dtype", "shape", "file", "offset")
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    dtype: str
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    file: int
+    offset: int
+    def __init__(self, dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., file: _Optional[int] = ..., offset: _Optional[int] = ...) -> None: ...
+
+class HeldFile(_message.Message):
+    __slots__ = ("bytes", "path", "checksum", "stamp")
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    CHECKSUM_FIELD_NUMBER: _ClassVar[int]
+    STAMP_FIELD_NUMBER: _ClassVar[int]
+    bytes: int
+    path: str
+    checksum: str
+    stamp: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, bytes: _Optional[int] = ..., path: _Optional[str] = ..., checksum: _Optional[str] = ..., stamp: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class SamplesRequest(_message.Message):
+    __slots__ = ("protocol_version", "fingerprint", "collection", "positions")
+    PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    COLLECTION_FIELD_NUMBER: _ClassVar[int]
+    POSITIONS_FIELD_NUMBER: _ClassVar[int]
+    protocol_version: int
+    fingerprint: str
+    collection: int
+    positions: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, protocol_version: _Optional[int] = ..., fingerprint: _Optional[str] = ..., collection: _Optional[int] = ..., positions: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class SamplesReply(_message.Message):
+    __slots__ = ("count", "data")
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    count: int
+    data: bytes
+    def __init__(self, count: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class ArrayPartRequest(_message.Message):
+    __slots__ = ("protocol_version", "fingerprint", "outline_hash", "array", "start")
+    PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    OUTLINE_HASH_FIELD_NUMBER: _ClassVar[int]
+    ARRAY_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    protocol_version: int
+    fingerprint: str
+    outline_hash: int
+    array: int
+    start: int
+    def __init__(self, protocol_version: _Optional[int] = ..., fingerprint: _Optional[str] = ..., outline_hash: _Optional[int] = ..., array: _Optional[int] = ..., start: _Optional[int] = ...) -> None: ...
+
+class ArrayPartReply(_message.Message):
+    __slots__ = ("data",)
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    def __init__(self, data: _Optional[bytes] = ...) -> None: ...

@@ -42,7 +42,8 @@ def test_positions_count_through_the_samples_of_each_view(server, transport):
         indices = view.column("sample_index").tolist()
         assert_same(list(view.samples), [GRAPHS[index] for index in indices])
         for positions in ([1, -1, 0], np.array([2, 2], np.uint8), torch.tensor([3]), range(3), (np.int64(1),)):
-            assert (batch := view.take(positions))["sample_index"].tolist() == [indices[at] for at in positions]
+            batch = view.take(positions)
+            assert batch["sample_index"].tolist() == [indices[at] for at in positions]
             assert_right(batch, GRAPHS)
         assert (view.epoch, view.step, view.stats().batches) == (0, 0, 5)
 

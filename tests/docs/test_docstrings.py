@@ -39,6 +39,8 @@ def served(tmp_path_factory):
 def test_an_example_gives_what_it_shows(name):
     with DATASET("train", batch_size=4) as train:
         text = (PUBLIC | MEMBERS)[name].__doc__
-        example = doctest.DocTestParser().get_doctest(text, PUBLIC | {"train": train, "graphfeed": graphfeed, "torch": torch}, name, None, 0)
+        example = doctest.DocTestParser().get_doctest(
+            text, PUBLIC | {"train": train, "graphfeed": graphfeed, "torch": torch}, name, None, 0
+        )
         results = doctest.DocTestRunner().run(example)
     assert results.attempted and not results.failed

@@ -47,7 +47,9 @@ def own_copy(value):
     if isinstance(value, Samples | SampleTable):
         return list(value) if isinstance(value, Samples) else dict(value)
     if type(value) in (dict, tuple):
-        return {key: own_copy(item) for key, item in value.items()} if type(value) is dict else tuple(map(own_copy, value))
+        return (
+            {key: own_copy(item) for key, item in value.items()} if type(value) is dict else tuple(map(own_copy, value))
+        )
     return value
 
 

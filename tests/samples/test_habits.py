@@ -88,10 +88,12 @@ def test_a_lost_edit_draws_one_warning(parts, code):
 @pytest.mark.parametrize(
     "code",
     [
-        "def get(at):\n    graph = graphs[at]\n    graph.x = graph.x + 1\n    return graph\nfor at in range(200):\n    get(at)",
+        "def get(at):\n    graph = graphs[at]\n    graph.x = graph.x + 1\n    return graph\n"
+        "for at in range(200):\n    get(at)",
         "def get(at):\n    g = dicts[at]\n    g['x'] += 1\n    return g['x'], g['y']\nget(0)",
         "def get(at):\n    g = table[at]\n    g['x'].mul_(2)\n    return {'graph': g}\nget(0)",
-        "def each():\n    for graph in graphs:\n        graph.x = graph.x + 1\n        yield graph\nfor _ in each():\n    pass",
+        "def each():\n    for graph in graphs:\n        graph.x = graph.x + 1\n        yield graph\n"
+        "for _ in each():\n    pass",
         "for graph in graphs:\n    graph.x = graph.x.double()\n    use(graph)",
         "for graph in graphs:\n    graph.x = graph.x.double()\n    use(graph.x)",
         "def rotate(graph):\n    graph.x = -graph.x\nfor graph in graphs:\n    rotate(graph)\n    use(graph)",

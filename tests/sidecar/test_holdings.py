@@ -33,7 +33,17 @@ from graphfeed_protos import graphfeed_pb2 as pb
 from graphfeed_server.load import HeldSource
 from support.exact import exactly
 from support.loads import saved, written
-from support.servers import TRANSPORTS, Server, data_server, load, new_address, run, serve_here, serve_loaded, wait_until
+from support.servers import (
+    TRANSPORTS,
+    Server,
+    data_server,
+    load,
+    new_address,
+    run,
+    serve_here,
+    serve_loaded,
+    wait_until,
+)
 from support.sidecar import frame_of_kind, health, is_gone, mock_ring_server, raw_call, state_of
 
 SAMPLES = [
@@ -153,7 +163,7 @@ def test_the_server_holds_the_store_once_and_counts_it(server):
     assert data.max() == 2_999_999 and kilobytes("self", "Anonymous") - private < 2000
     shared = kilobytes(server.process.pid, "Rss") - kilobytes(server.process.pid, "Anonymous")
     assert server.status().resident_bytes >= 1024 * (kilobytes(server.process.pid, "Anonymous") + 0.9 * shared)
-    assert 12_000_000 < psutil.Process(server.process.pid).memory_info().shared
+    assert psutil.Process(server.process.pid).memory_info().shared > 12_000_000
     assert Path(f"/proc/{server.process.pid}/maps").read_text().count("graphfeed-store") == 1
 
 

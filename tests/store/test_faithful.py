@@ -13,24 +13,16 @@ from hypothesis import strategies as st
 from torch_geometric.datasets import TUDataset
 
 from graphfeed import GraphFeedError
-from graphfeed_common.load_request import LoadRequest, Source
 from graphfeed_common.store import Arrays
 from graphfeed_common.store_json import store_from_json, store_to_json
-from graphfeed_server.load import Loader
 from graphfeed_server.progress import Progress
 from graphfeed_server.store.pack import read_arrays, write_arrays
 from support.data import shared_file
 from support.exact import exactly
 from support.generated import DTYPES, PLAIN, RICH, SHAPES, draw_samples, random_bits, trees
 from support.graphs import random_graphs
-from support.loads import live, saved, written
+from support.loads import live, saved, stored, written
 from support.servers import load
-
-
-def stored(location, **options):
-    loader = Loader(LoadRequest((Source.parse(str(location)),), samples_only=True, **options), Progress())
-    loader.load()
-    return loader.held[0].outline.store
 
 
 def through_a_pack(store):

@@ -12,7 +12,7 @@ import torch
 from graphfeed import GraphFeedError
 
 from .graphs import assert_same
-from .servers import load, serve_here
+from .servers import load, load_with_loader, serve_here
 
 GAINED = ("sample_index", "sample_mask", "batch_size")
 
@@ -35,6 +35,11 @@ def live(source):
     module.data = source
     sys.modules[module.__name__] = module
     return f"{module.__name__}:data"
+
+
+def stored(location, **options):
+    """The store of a source that is one collection."""
+    return load_with_loader(location, samples_only=True, **options)[1].held[0].outline.store
 
 
 def batches(source, size=10**6, client=None, **options):

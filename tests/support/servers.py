@@ -117,10 +117,10 @@ class Server(Served):
 
 def load(*sources, **options):
     """The server's load, in this process. Options are as on the command line: rule="y=pad:-100,z=list"."""
-    return _load_with_loader(*sources, **options)[0]
+    return load_with_loader(*sources, **options)[0]
 
 
-def _load_with_loader(*sources, limit=None, **options):
+def load_with_loader(*sources, limit=None, **options):
     from graphfeed_server.load import Loader
     from graphfeed_server.progress import Progress
 
@@ -138,7 +138,7 @@ def serve_here(*sources, **options):
     """The real service on a real ring socket, on threads of this process. It starts at once, and has no gRPC."""
     from graphfeed_server.service.identities import Identities
 
-    datasets, loader = _load_with_loader(*sources, **options)
+    datasets, loader = load_with_loader(*sources, **options)
     with serve_loaded(*datasets, held=loader.held, identities=Identities(loader.request)) as served:
         yield served
 

@@ -22,9 +22,9 @@ class Arrival:
             yield from made if device.type == "cpu" else (_moved(batch, device) for batch in made)
             return
         for _, alike in groupby(made, lambda packed: packed.form):  # nearly always one group
-            first = next(alike)
+            first = next(rest := iter(alike))
             self._warn(first.warnings)
-            yield from self._delivery(first, device).batches(map(Packed.raw, chain([first], alike)))
+            yield from self._delivery(first, device).batches(map(Packed.raw, chain([first], rest)))
 
     def _delivery(self, packed: Packed, device: torch.device) -> Delivery:
         if not self._latest or self._latest[0] != (packed.form, device):

@@ -23,7 +23,7 @@ from .tensors import Tensors, name_of
 
 
 class Fields:
-    """`others` gives the same for some other samples, where a new field's shapes in this batch could mean two things."""
+    """`others` gives the same for other samples, where a new field's shapes in this batch could mean two things."""
 
     def __init__(self, members: Members, others: Callable[[], "Fields | None"]) -> None:
         self.members, self._others, self._static = members, others, members.rules.static
@@ -200,7 +200,7 @@ class Fields:
         if is_bipartite and (shape[::-1] if is_transposed else shape) != (2, None):
             raise self.members.error(leaf, 0, f"joins two kinds of node, so it must be [2, E]. {OWN_WAY}")
         length = self.lengths.add(
-            tensors.shapes[:, axis], f"entries of {leaf.name}", stored and stored.dims[stored.axis]
+            tensors.shapes[:, axis], f"entries of {leaf.name}", stored.dims[stored.axis] if stored else None
         )
         field = _new_field(leaf, "index", tensors, *((shape[::-1], 1) if is_transposed else (shape, axis)))
         field.dims = tuple(length if size is None else Ref(ONE, size) for size in field.shape)
@@ -281,14 +281,10 @@ class Fields:
     def _with_rows(self, leaf: Place, field: Field, graph: Place | None) -> Field:
         rows, stored = self.tensors(leaf).shapes[:, field.axis], leaf.stored  # type: ignore[union-attr]
         sets = self.graphs.node_sets[graph] if graph else []
-        if (
-            sets
-            and leaf.parent is graph
-            and roles.has(leaf.key, Role.ALWAYS_PER_NODE)
-            and not (stored and stored.has_given_rule)
-        ):
-            if not any(np.array_equal(rows, self._count(tally)) for tally in sets):
-                self._refuse_rows(leaf, rows, self._ref(sets[0]))
+        is_per_node = sets and leaf.parent is graph and roles.has(leaf.key, Role.ALWAYS_PER_NODE)
+        must_match = is_per_node and not (stored and stored.has_given_rule)
+        if must_match and not any(np.array_equal(rows, self._count(tally)) for tally in sets):
+            self._refuse_rows(leaf, rows, self._ref(sets[0]))
         length = self._static_length(leaf, rows, graph) if self._static else self.lengths.add(rows, "rows")
         field.dims = tuple(length if size is None else Ref(ONE, size) for size in field.shape)
         field.is_position = length in map(self._ref, sets) and is_position(
@@ -322,9 +318,7 @@ class Fields:
         readings = self._readings[leaf.name] = {*like, *([None] if (rows == rows[0]).all() else [])}
         if (len(readings) > 1 or None in readings) and (others := self._others()):
             readings = readings & others._readings.get(leaf.name, readings)
-            if (shapes := self._other_shapes(leaf)) is not None and shapes[0].tolist()[:1] != self.tensors(leaf).shapes[
-                0
-            ].tolist()[:1]:  # type: ignore[union-attr]
+            if (shapes := self._other_shapes(leaf)) is not None and shapes[0].tolist()[:1] != [rows[0]]:
                 readings -= {None}
         refs = [ref for key, ref in reversed(like.items()) if key in readings]
         of_kind = {what: ref for ref in reversed(refs) if (what := self._kind_of_rows(ref, graph))}
@@ -348,7 +342,8 @@ class Fields:
 
     def _edges_of(self, group: Place) -> list[Ref]:
         """As the load counts a graph's edges."""
-        edges, flat = [], []
+        edges: list[Ref] = []
+        flat = []
         for leaf in group.leaves.values():
             field = self._fields.get(leaf)
             if field and field.sparse and field.sparse[1] == "index":

@@ -102,8 +102,8 @@ class Graphs:
         for at, value in enumerate(leaf.values):
             graph, store = self._graph_and_store(leaf, at)
             if store is not MISSING and not (hasattr(graph, "__inc__") and overrides(type(graph), "__inc__")):
-                problem = "is offset by its PyG subclass, but the sample is not of that class. Import its module, and keep it."
-                raise self.members.error(leaf, at, problem)
+                problem = "is offset by its PyG subclass, but the sample is not of that class."
+                raise self.members.error(leaf, at, f"{problem} Import its module, and keep it.")
             step = 0 if value is MISSING else graph.__inc__(key, value, store)
             step = torch.as_tensor(0 if step is None else step)
             if step.any():
@@ -187,9 +187,9 @@ class Graphs:
         ):
             return True
         for leaf in map(leaves.get, roles.names_with(Role.NODE_DATA)):
-            if leaf and (tensors := self.tensors(leaf)) and tensors.ndim and not leaf.stored:
-                if len(set(self.shapes_seen(leaf)[:, 0])) > 1:
-                    return True
+            tensors = self.tensors(leaf) if leaf and not leaf.stored else None
+            if leaf and tensors and tensors.ndim and len(set(self.shapes_seen(leaf)[:, 0])) > 1:
+                return True
         return False
 
     def _is_adjacency(self, leaf: Place) -> bool:

@@ -13,6 +13,7 @@ import torch
 
 from graphfeed_common import pyg_names, roles
 from graphfeed_common.batches.schema import ROOT_NAME, Field, Group, child_name, walk
+from graphfeed_common.caching import cache
 from graphfeed_common.roles import Role
 from graphfeed_protos.errors import UsageError
 
@@ -85,9 +86,8 @@ class Members:
     ) -> Place:
         place = Place(key, name, parent, values, stored, scope)
         place.kind = self._kind(place)
-        if not isinstance(stored, Group if place.kind else Field) or (
-            place.kind and stored.is_mapping == (place.kind in _SEQUENCES)
-        ):
+        is_same_group = isinstance(stored, Group) and stored.is_mapping != (place.kind in _SEQUENCES)
+        if not (is_same_group if place.kind else isinstance(stored, Field)):
             place.stored = None
         if place.stored:
             scope[stored.name] = place
@@ -178,7 +178,8 @@ class Members:
             if ruled := [
                 each.name for each in stored.children.values() if isinstance(each, Field) and each.has_given_rule
             ]:
-                problem = f"has {len(keys)} items in place of {len(stored.children)}, so nothing says which has the --rule of {ruled[0]}."
+                problem = f"has {len(keys)} items in place of {len(stored.children)}"
+                problem += f", so nothing says which has the --rule of {ruled[0]}."
                 raise self.error(place, 0, f"{problem} Keep their number, or make each sample a dict. {OWN_WAY}")
 
     def _is_only_absent(self, group: Place, stored: Group | Field) -> bool:
@@ -199,7 +200,7 @@ def _presence_of(field: Place, stored: Field) -> Place:
     return Place(key, child_name(field.parent.name, key), field.parent, marks, stored, field.scope)
 
 
-@functools.cache
+@cache
 def kind_of(value_type: type) -> str:
     """As a `Group`'s, or empty for what is no container."""
     if (pyg := sys.modules.get("torch_geometric.data")) and issubclass(value_type, pyg.HeteroData):
@@ -229,7 +230,7 @@ def items_of(value: Any, kind: str) -> Mapping[Any, Any]:
     return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
 
 
-@functools.cache
+@cache
 def overrides(graph_type: type, *names: str) -> bool:
     """Whether a PyG subclass has its own of any of these."""
     pyg = sys.modules["torch_geometric.data"]

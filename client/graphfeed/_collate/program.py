@@ -1,4 +1,4 @@
-"""A batch's arrays, as the server's kernel would write them. Each is noted first, and written once all sizes are known."""
+"""A batch's arrays, as the server's kernel would write them. Each is written once all sizes are known."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -186,7 +186,8 @@ def _pad(field: Field, tensors: Tensors, out: torch.Tensor) -> None:
         and torch.tensor(field.padding).to(out.dtype) != field.padding
     ):
         raise UsageError(
-            f"After sample_transform, {field.name} is {field.dtype}, which cannot hold its padding, {field.padding}. Keep its dtype."
+            f"After sample_transform, {field.name} is {field.dtype}, "
+            f"which cannot hold its padding, {field.padding}. Keep its dtype."
         )
     out.fill_(field.padding)
     for row, part in zip(out, tensors.parts):

@@ -72,7 +72,7 @@ def tensors_of(place: Place, members: Members) -> Tensors | None:
         return _checked_rank(
             place, Tensors(dtype, _no_dimensions(values), [_cast(place, members, whole, dtype)], False)
         )
-    parts = [value if value is MISSING else _as_tensor(value, stored) for value in values]
+    parts: list[Any] = [value if value is MISSING else _as_tensor(value, stored) for value in values]
     in_python = {at for at, value in enumerate(values) if not isinstance(value, torch.Tensor | np.ndarray | np.generic)}
     if not any(part is None for part in parts):
         ranks = {part.ndim for part in parts if part is not MISSING and part.numel()}

@@ -15,6 +15,7 @@ from .places import MISSING, OWN_WAY, Members, Place, items_of, kind_of
 from .stored import fill_value
 from .tensors import require_present
 
+_BASE_TYPES: tuple[Any, ...] = (str, bytes, float)
 _JOINED_DIMENSIONS = {"index": 2, "concat": 1, "stack": 0}
 
 
@@ -54,7 +55,7 @@ def _simplify(value: Any) -> Any:
     if kind := kind_of(type(value)):
         items: Mapping[Any, Any] = items_of(value, kind)
         return tuple(value) if kind == "tuple" else list(value) if kind == "list" else dict(items)
-    for base in (str, bytes, float):
+    for base in _BASE_TYPES:
         if isinstance(value, base):
             return base(value)
     raise TypeError(

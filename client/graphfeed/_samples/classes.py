@@ -27,7 +27,7 @@ class TypeStore(dict[Any, Any]):
 @functools.cache
 def maker_of(kind: str, saved_class: str, names: tuple[str, ...], trusts: bool) -> Maker:
     """`kind` is as in a store, or "type" for one of a HeteroData's."""
-    found = find_class(saved_class, trusts) if saved_class else None
+    found: Any = find_class(saved_class, trusts) if saved_class else None
     if kind in ("data", "hetero"):
         return _graph_maker(kind, saved_class, found)
     if names:
@@ -49,7 +49,9 @@ def find_class(name: str, trusts: bool) -> Any:
     if trusts or module_name.partition(".")[0] in _ALWAYS_IMPORTED:
         with contextlib.suppress(ImportError):
             importlib.import_module(module_name)
-    found = functools.reduce(lambda owner, part: getattr(owner, part, None), path.split("."), sys.modules.get(module_name))
+    found = functools.reduce(
+        lambda owner, part: getattr(owner, part, None), path.split("."), sys.modules.get(module_name)
+    )
     return found if isinstance(found, type) else None
 
 
@@ -65,7 +67,9 @@ def _graph_maker(kind: str, saved_class: str, found: Any) -> Maker:
     try:
         from torch_geometric.data import Data, HeteroData, TemporalData
     except ImportError:
-        raise GraphFeedError("These samples are PyG graphs, and PyG is not installed. Install torch_geometric.") from None
+        raise GraphFeedError(
+            "These samples are PyG graphs, and PyG is not installed. Install torch_geometric."
+        ) from None
     bases = (HeteroData,) if kind == "hetero" else (Data, TemporalData)
     base = next((each for each in bases if found and issubclass(found, each)), None)
     if saved_class and not base:
@@ -75,7 +79,12 @@ def _graph_maker(kind: str, saved_class: str, found: Any) -> Maker:
         return functools.partial(_hetero_graph, cls, base)
     # As unpickling does, and several times as fast as the constructor.
     model = base()
-    own, of_store, store_class, new = dict(model.__dict__), dict(model._store.__dict__), type(model._store), object.__new__
+    own, of_store, store_class, new = (
+        dict(model.__dict__),
+        dict(model._store.__dict__),
+        type(model._store),
+        object.__new__,
+    )
 
     def make(attributes: dict[str, Any]) -> Any:
         graph, store = new(cls), new(store_class)

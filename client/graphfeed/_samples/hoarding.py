@@ -28,19 +28,28 @@ class HoardWatch:
     def note(self, position: int, sample: Any) -> None:
         if self._most == _NEVER:
             return
-        if (largest := max(_arrays_in(sample), key=lambda array: array.nbytes if isinstance(array, np.ndarray) else array.numel(), default=None)) is not None:
+        if (
+            largest := max(
+                _arrays_in(sample),
+                key=lambda array: array.nbytes if isinstance(array, np.ndarray) else array.numel(),
+                default=None,
+            )
+        ) is not None:
             self._parts[position] = weakref.ref(largest)
         elif isinstance(sample, dict | list | tuple):
             self._plain[position] = sample
         self._parts = {at: part for at, part in self._parts.items() if part() is not None}
         self._plain = {at: self._plain[at] for at in self._plain if sys.getrefcount(self._plain[at]) > _OWN_REFERENCES}
         # A loader's one batch may well be most of a small dataset.
-        if len(self._parts) + len(self._plain) > self._most and not any(name.startswith("torch.utils.data") for name, _ in callers()):
+        if len(self._parts) + len(self._plain) > self._most and not any(
+            name.startswith("torch.utils.data") for name, _ in callers()
+        ):
             self._most, self._parts, self._plain = _NEVER, {}, {}
             warnings.warn(
-                "graphfeed: this process keeps most of these samples alive, as a list comprehension, list() or sorted() "
-                "does, and so holds a copy of its own again. Keep their positions instead: graphs[positions] is a view "
-                "that copies nothing, as in graphs[[i for i, graph in enumerate(graphs) if wanted(graph)]].",
+                "graphfeed: this process keeps most of these samples alive, as a list comprehension, list() or "
+                "sorted() does, and so holds a copy of its own again. Keep their positions instead: graphs[positions] "
+                "is a view that copies nothing, "
+                "as in graphs[[i for i, graph in enumerate(graphs) if wanted(graph)]].",
                 stacklevel=3,
             )
 

@@ -77,7 +77,11 @@ def look_at_loop(frame: FrameType | None, sample: Any) -> None:
         if step.name not in (*_STORES, "UNPACK_SEQUENCE"):
             return
         # With enumerate or zip, only one of the loop's variables is the sample.
-        if step.name in _STORES and _is_only_edited(steps, target, frame) and any(frame.f_locals.get(step.value) is each for each in parts):
+        if (
+            step.name in _STORES
+            and _is_only_edited(steps, target, frame)
+            and any(frame.f_locals.get(step.value) is each for each in parts)
+        ):
             return _warn(frame)
 
 
@@ -146,7 +150,9 @@ def _fate(steps: list[_Step], start: int) -> _Fate:
         elif is_part or above:
             return _Fate.READ if is_part else _Fate.USED
         else:
-            return _Fate.NAMED if step.name in _STORES else _Fate.RETURNED if step.name == "RETURN_VALUE" else _Fate.USED
+            return (
+                _Fate.NAMED if step.name in _STORES else _Fate.RETURNED if step.name == "RETURN_VALUE" else _Fate.USED
+            )
     return _Fate.USED
 
 
@@ -170,4 +176,10 @@ def _steps_of(code: CodeType) -> Iterator[_Step]:
                 yield _Step(half, variable, 1 if half == "LOAD_FAST" else -1, each.offset, line)
         elif name not in _NOISE:
             effect = -each.argval - 1 if name == "CALL" else dis.stack_effect(each.opcode, each.arg, jump=False)
-            yield _Step("BINARY_SUBSCR" if each.argrepr == "[]" and name == "BINARY_OP" else name, each.argval, effect, each.offset, line)
+            yield _Step(
+                "BINARY_SUBSCR" if each.argrepr == "[]" and name == "BINARY_OP" else name,
+                each.argval,
+                effect,
+                each.offset,
+                line,
+            )

@@ -71,7 +71,10 @@ class _Writer:
     def _container(self, node: Node, form: Containers, depth: int, in_hetero: bool) -> str:
         keys = [key for key in form.keys if key != SUBCLASS_ANSWERS]
         children = [node.children[key] for key in keys]
-        items = [self.expression(each, self._form_of_all(each), depth + 1, in_hetero=form.kind == "hetero") for each in children]
+        items = [
+            self.expression(each, self._form_of_all(each), depth + 1, in_hetero=form.kind == "hetero")
+            for each in children
+        ]
         if form.kind in MAPPINGS:
             literal = "{" + ", ".join(f"{self.name(key)}: {item}" for key, item in zip(keys, items)) + "}"
         else:

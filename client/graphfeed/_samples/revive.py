@@ -17,7 +17,9 @@ from .classes import find_class, maker_of
 _PLAIN = frozenset([int, float, bool, str, bytes, type(None)])
 
 
-def revive(value: Any, trusts: bool, other: Callable[[Any], Any] = lambda leaf: leaf, *, in_hetero: bool = False) -> Any:
+def revive(
+    value: Any, trusts: bool, other: Callable[[Any], Any] = lambda leaf: leaf, *, in_hetero: bool = False
+) -> Any:
     """Tensors share the memory of the arrays. `other` gets each leaf, once it is what it was."""
     value_type = type(value)
     if value_type in _PLAIN:
@@ -26,7 +28,9 @@ def revive(value: Any, trusts: bool, other: Callable[[Any], Any] = lambda leaf: 
         if isinstance(value, dict):
             items: Any = {key: revive(item, trusts, other, in_hetero=kind == "hetero") for key, item in value.items()}
         else:
-            items = list(value) if _PLAIN.issuperset(map(type, value)) else [revive(item, trusts, other) for item in value]
+            items = (
+                list(value) if _PLAIN.issuperset(map(type, value)) else [revive(item, trusts, other) for item in value]
+            )
         names = (value_type.__name__, *value._fields) if hasattr(value, "_fields") else ()
         if in_hetero and kind == "data":
             return maker_of("type", "", (), trusts)(items)
@@ -38,7 +42,9 @@ def revive(value: Any, trusts: bool, other: Callable[[Any], Any] = lambda leaf: 
     elif isinstance(value, SavedClass):
         name, value = value.name, find_class(value.name, trusts)
         if not value:
-            raise GraphFeedError(f"This file holds the class {name}. Import its module first, or pass weights_only=False.")
+            raise GraphFeedError(
+                f"This file holds the class {name}. Import its module first, or pass weights_only=False."
+            )
     elif isinstance(value, np.ndarray) and value.dtype == object:
         for at, item in np.ndenumerate(value):
             value[at] = revive(item, trusts, other)

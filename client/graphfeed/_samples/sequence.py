@@ -50,7 +50,7 @@ class Samples(Sequence[Any], Dataset[Any]):
     def __getitem__(self, index: slice | Sequence[int] | np.ndarray | torch.Tensor) -> "Samples": ...
     def __getitem__(self, index: Any) -> Any:
         if type(index) is not int:
-            if isinstance(index, slice | list | range) or getattr(index, "ndim", 0):
+            if isinstance(index, slice | list | range) or getattr(index, "ndim", 0) > 0:
                 return self._view(index)
             index = operator.index(index)
         try:
@@ -99,7 +99,9 @@ class Samples(Sequence[Any], Dataset[Any]):
         shift = int(self._ends[-1])
         if all(type(each._positions) is range and each._positions == range(each._ends[-1]) for each in (self, other)):
             return Samples(self._shelves + other._shelves, range(shift + len(other)))
-        return Samples(self._shelves + other._shelves, np.concatenate([_array(self._positions), _array(other._positions) + shift]))
+        return Samples(
+            self._shelves + other._shelves, np.concatenate([_array(self._positions), _array(other._positions) + shift])
+        )
 
     def __radd__(self, other: Any) -> Any:
         if isinstance(other, list):
@@ -146,7 +148,9 @@ class Samples(Sequence[Any], Dataset[Any]):
             return Samples(self._shelves, own[index])
         chosen = index.cpu().numpy() if isinstance(index, torch.Tensor) else np.asarray(index)
         if chosen.ndim != 1 or (chosen.dtype.kind not in "biu" and chosen.size):
-            raise TypeError(f"Positions must be a flat list of whole numbers; got {chosen.dtype} of shape {chosen.shape}.")
+            raise TypeError(
+                f"Positions must be a flat list of whole numbers; got {chosen.dtype} of shape {chosen.shape}."
+            )
         if chosen.dtype.kind == "b":
             if len(chosen) != len(own):
                 raise IndexError(f"A mask needs one value for each of the {len(own):,} samples; got {len(chosen):,}.")

@@ -43,7 +43,9 @@ class Wanted:
             return self.wait_for(default) if is_named else None
         for address in (Address(str(path)) for path in private_folder().glob("*.sock")):
             with contextlib.suppress(GraphFeedError):
-                if address not in own and (opened := dataclasses.replace(self, timeout=_OTHER_JOB_SECONDS).ask(address)):
+                if address not in own and (
+                    opened := dataclasses.replace(self, timeout=_OTHER_JOB_SECONDS).ask(address)
+                ):
                     return opened
         return None
 

@@ -12,7 +12,6 @@ from .sequence import ReadOnlyError
 from .shelf import Shelf
 
 
-
 class SampleTable(Mapping[Any, Any]):
     """A read-only dict of id to sample, in the order in which it was saved. Each lookup gives a fresh copy.
 

@@ -53,7 +53,9 @@ def _reduce(storage: torch.UntypedStorage) -> Any:
     if get_spawning_popen() and storage.device.type == "cpu" and storage.data_ptr() in _by_address:
         mapped, number = _by_address[storage.data_ptr()]
         now, saved = torch.empty(0, dtype=torch.uint8).set_(storage).numpy(), _bytes_of(mapped.saved[number])
-        if mapped.opened.holding.is_shared and xxhash.xxh3_128_digest(now.data) == xxhash.xxh3_128_digest(saved.data):
+        if mapped.opened.holding.can_be_inherited and xxhash.xxh3_128_digest(now.data) == xxhash.xxh3_128_digest(
+            saved.data
+        ):
             return _storage_of, (mapped, number)
     return reduce_storage(storage)
 

@@ -79,13 +79,15 @@ class Holding:
                 arrays[number] = _view(whole, place, start)
         return self._outline_over(arrays)
 
-    def for_spawn(self) -> "Callable[[], Holding] | None":
-        """While multiprocessing pickles a new process: a function that maps the same memory there, with no server.
+    @property
+    def can_be_inherited(self) -> bool:
+        """Not over gRPC, and not a mapped pack, which a new server maps at no cost in memory."""
+        return not (self._remote or self.check)
 
-        None at any other time, over gRPC, and for a mapped pack, which a new server maps at no cost in memory.
-        """
+    def for_spawn(self) -> "Callable[[], Holding] | None":
+        """While multiprocessing pickles a new process: a function that maps the same memory there, with no server."""
         child = context.get_spawning_popen()
-        if child is None or self._remote or self.check:
+        if child is None or not self.can_be_inherited:
             return None
         if child not in self._passed_to:  # a spawn fails if it is given one descriptor twice
             self._passed_to[child] = reduction.DupFd(self._descriptors[0])

@@ -96,7 +96,7 @@ class _Call:
         self._deadline = deadline = Deadline(timeout)
         while True:
             with contextlib.suppress(queue.Empty):
-                item = self._items.get(timeout=min(deadline.remaining, _LONGEST_CALL))
+                item = self._items.get(timeout=min(deadline.remaining, grpc_client.LONGEST_CALL))
                 break
             if not deadline.remaining:
                 raise ring_client.explain(self._address, TimeoutError())

@@ -54,7 +54,7 @@ def _loads(command: Command) -> Command:
     @functools.wraps(command)
     def with_request(sources: tuple[str, ...] | str, arg: tuple[str, ...], mmap: bool = False, **others: Any) -> None:
         parsed = tuple(map(Source.parse, [sources] if isinstance(sources, str) else sources))
-        lists = {name: split_lists(others.pop(name)) for name in _LISTS}
+        lists: dict[str, Any] = {name: split_lists(others.pop(name)) for name in _LISTS}
         switches = {name: others.pop(name) for name in _SWITCHES}
         command(request=LoadRequest(parsed, **lists, **switches, arg=arg, mmap=mmap), **others)
 

@@ -34,8 +34,8 @@ def _node(part: Group | Field, key: object, dataset: Dataset, store: Store) -> N
 
 def _form(field: Field, samples: tuple[int, Ref], dataset: Dataset, store: Store) -> Form:
     if field.sparse:
-        encoded = (field.data, field.start, field.dims[0], True)
-        return SparseTensors(*samples, *encoded, field.sparse[0], field.dtype, len(field.shape), (), Ref(ONE, 0))
+        encoded = (*samples, field.data, field.start, field.dims[0], True)
+        return SparseTensors(*encoded, field.sparse[0], field.dtype, len(field.shape), (), Ref(ONE, 0))
     if field.join == "list":
         return Encoded(*samples, field.data, field.start, field.dims[0], True)
     if field.categories is not None:

@@ -78,7 +78,9 @@ class Holdings:
             successors = memory.fill(progress)
         except OSError as error:
             raise LoadError(f"The data could not be moved to shared memory: {error.strerror}.\nFree some.") from None
-        _replace_arrays([datasets, [each.arrays for each in self._all]], lambda old: successors.get(id(old), old), set())
+        _replace_arrays(
+            [datasets, [each.arrays for each in self._all]], lambda old: successors.get(id(old), old), set()
+        )
         for contents in self._all:
             contents.memory = memory
 

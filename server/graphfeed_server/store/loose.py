@@ -1,5 +1,6 @@
 """Values outside any collection. An array rests as it was saved, so that a client can use it where it lies."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ class LooseValues:
             indices, values = self.hold(value.indices, name), self.hold(value.values, name)
             self._sparse.append((name, held := SparseTensor(value.layout, indices, values, value.shape)))
             return held
+        make: Callable[[Any, str], np.ndarray]
         if type(value) is LateTensor:
             key, make = repr(value[1:]), self._promised
         elif isinstance(value, np.ndarray) and not isinstance(value, np.ma.MaskedArray) and value.dtype in DTYPE_NAMES:

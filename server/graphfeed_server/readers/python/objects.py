@@ -5,7 +5,6 @@ torch and PyG are looked up in sys.modules: an object can be theirs only if some
 
 import copy
 import dataclasses
-import functools
 import sys
 from collections import OrderedDict, UserDict, defaultdict
 from collections.abc import Callable, Mapping
@@ -13,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from graphfeed_common.caching import cache
 from graphfeed_common.pyg_names import BATCH_NOTES, NODE_COUNTS
 from graphfeed_common.sample_types import SUBCLASS_ANSWERS, standing_for
 from graphfeed_common.store import saved_class_of
@@ -143,7 +143,7 @@ class Outermost(Snapshots):
         return value if depth else super().convert(value)
 
 
-@functools.cache
+@cache
 def _stand_in_for(kind: type) -> Any:
     """For a dataclass or a mapping. It remembers a class that the trainer can fill again."""
     if issubclass(kind, Graph | OrderedFields) or saved_class_of(kind):
@@ -155,7 +155,7 @@ def _stand_in_for(kind: type) -> Any:
     return standing_for(OrderedFields if issubclass(kind, OrderedDict) else dict, name)
 
 
-@functools.cache
+@cache
 def _class_of_graph(kind: type) -> tuple[str, bool]:
     """The name of its subclass, if any, and whether it is a Batch, whose class PyG derives from that of its graphs."""
     pyg = sys.modules["torch_geometric.data"]
