@@ -1,5 +1,6 @@
 import gc
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -34,6 +35,7 @@ def private_run():
     torch.set_num_threads(1)
     gc.freeze()  # or the collection that ends each load would walk all of torch
     yield
+    gc.collect()  # samples keep their server
     deadline = time.monotonic() + 15
     while (left := _processes_of(mark)) and time.monotonic() < deadline:
         time.sleep(0.1)
@@ -51,6 +53,6 @@ def _processes_of(mark):
         for process in psutil.process_iter(["environ", "cmdline"])
         if (process.info["environ"] or {}).get(RUN_VARIABLE) == mark
         and process.pid != os.getpid()
-        # multiprocessing keeps this helper for as long as we live
-        and not (process.ppid() == os.getpid() and "resource_tracker" in " ".join(process.info["cmdline"]))
+        # multiprocessing keeps these helpers for as long as we live
+        and not (process.ppid() == os.getpid() and re.search("resource_tracker|forkserver", " ".join(process.info["cmdline"])))
     ]

@@ -10,6 +10,8 @@ from .caching import cache
 # Under this key, the Graph of a PyG subclass says how that class batches each attribute: an array that holds 0 for
 # stacking or else 1 plus the dimension, and then what each row is offset by. It is empty for anything stranger.
 SUBCLASS_ANSWERS = "__pyg__"
+# The saved class of a defaultdict, for each factory that is kept.
+DEFAULTDICTS = {f"collections:defaultdict({kind.__name__})": kind for kind in (dict, list, set, int, float, str)}
 
 
 class OrderedFields(dict[Any, Any]):
@@ -32,6 +34,11 @@ class HeteroGraph(Graph):
 def standing_for(base: type, saved_class: str) -> Any:
     """A container type that remembers the user's own class, as "module:qualified name"."""
     return type(base.__name__, (base,), {"saved_class": saved_class}) if saved_class else base
+
+
+def standing_for_defaultdict(factory: Any) -> Any:
+    """PyG's `slices` is one, and relies on its default. One with any other factory stands as a plain dict."""
+    return standing_for(dict, next((name for name, each in DEFAULTDICTS.items() if each is factory), ""))
 
 
 def saved_class_of(value_type: type) -> str:

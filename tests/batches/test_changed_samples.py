@@ -198,16 +198,16 @@ def reverse_edges(graph):
 
 GRAPHS, PYG = graphs(), graphs(kind=Data)
 SENTENCES = each(lambda at, n: {"text": "word " * n, "tokens": ints(at, 9, n), "label": at % 2})
-NEW_FIELDS = adding(
-    charge=lambda s, n: s["x"][:, 0].double(),
-    edge_weight=lambda s, n: s["edge_index"][0].numpy() / 2,
-    summary=lambda s, n: s["x"].sum(0),
-    size=lambda s, n: n,
-    mean=lambda s, n: float(s["x"].mean()),
-    name=lambda s, n: f"n{n}",
-    more=lambda s, n: {"flag": n > 4, "pair": (n, 0.5), "rows": [s["x"] * 2]},
-    reversed_edge_index=lambda s, n: s["edge_index"].flip(0),
-)
+ADDED = {
+    "charge": lambda s, n: s["x"][:, 0].double(),
+    "edge_weight": lambda s, n: s["edge_index"][0].numpy() / 2,
+    "summary": lambda s, n: s["x"].sum(0),
+    "size": lambda s, n: n,
+    "mean": lambda s, n: float(s["x"].mean()),
+    "name": lambda s, n: f"n{n}",
+    "more": lambda s, n: {"flag": n > 4, "pair": (n, 0.5), "rows": [s["x"] * 2]},
+}
+NEW_FIELDS = adding(**ADDED, reversed_edge_index=lambda s, n: s["edge_index"].flip(0))
 CHANGES = {
     "new-fields": (GRAPHS, NEW_FIELDS),
     "new-fields-in-pyg": (PYG, NEW_FIELDS),
@@ -283,15 +283,16 @@ def test_a_transform_gives_the_batches_of_samples_that_were_saved_so(name):
 @pytest.mark.parametrize("name", ["new-fields", "new-fields-in-pyg", "other-dtype-and-width", "fewer-nodes", "to-pyg"])
 def test_so_it_does_in_a_static_batch(name):
     samples, change = CHANGES[name]
+    if change is NEW_FIELDS:  # once saved, a second index would count towards Budget(edges=)
+        change = adding(**ADDED)
     with (
         serve_here(live(samples)) as ours,
         serve_here(live([change(each) for each in copy.deepcopy(samples)])) as theirs,
     ):
         for count in (2, 4):
             budget = Budget(nodes=40, edges=90, graphs=count, static=True)
-            fields = [key for key in theirs.dataset().info.fields if "reversed" not in key]
-            got = sorted_outcome(ours.dataset(None, budget, sample_transform=change, fields=fields))
-            assert got == sorted_outcome(theirs.dataset(None, budget, fields=fields))
+            got = sorted_outcome(ours.dataset(None, budget, sample_transform=change))
+            assert got == sorted_outcome(theirs.dataset(None, budget))
 
 
 PYG_TRANSFORMS = [

@@ -50,7 +50,7 @@ def test_each_part_has_the_batches_and_fingerprint_of_a_file_of_its_own(make, pa
         ({"train": (X, X[:, 0]), "test": {"x": X[:2], "y": X[:2, 0]}}, {"train": 6, "test": 2}, None),
         ({"version": 1, "molecules": GRAPHS}, {"molecules": 30}, None),
         ({"graphs": GRAPHS}, {"data": 30}, {"graphs": 30}),
-        ({"drugs": GRAPHS[:5], "the proteins": GRAPHS[5:10]}, "--parts", {"drugs": 5, "the_proteins": 5}),
+        ({"drugs": GRAPHS[:5], "the proteins": GRAPHS[5:10]}, {"data": 5}, {"drugs": 5, "the_proteins": 5}),
         ({"x": GRAPHS[:5], "y": GRAPHS[5:10]}, {"data": 5}, {"x": 5, "y": 5}),
         ((GRAPHS[:5], GRAPHS[5:9]), "--parts", {"0": 5, "1": 4}),
         ({"graphs": GRAPHS[:5], "y": X}, "--parts", {"graphs": 5, "y": 6}),

@@ -145,6 +145,14 @@ def test_what_in_memory_dataset_save_writes_comes_back_with_its_class(tmp_path):
     assert_as_saved(graphfeed.load(path), torch.load(path, weights_only=False))
 
 
+@pytest.mark.parametrize(("factory", "weights_only"), [(list, True), (int, True), (float, False)])
+def test_a_defaultdict_keeps_its_default(factory, weights_only):
+    counts = collections.defaultdict(factory, a=factory())
+    loaded = graphfeed.load(saved({"counts": counts, "rows": [{"counts": counts}] * 30}), weights_only=weights_only)
+    for found in (loaded["counts"], loaded["rows"][3]["counts"]):
+        assert found == counts and found.default_factory is factory
+
+
 OWN_CLASSES = """
 import collections, dataclasses
 from torch_geometric.data import Data

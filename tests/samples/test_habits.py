@@ -37,6 +37,7 @@ def warnings_of(code, path):
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             names = graphfeed.load(path) | {"torch": torch, "tqdm": tqdm, "DataLoader": DataLoader, "use": repr}
+            names["Data"] = Data
             exec(compile(text, f"user{len(found)}.py", "exec"), names)
         found.append([str(each.message) for each in caught])
     assert found[0] == found[1]
@@ -77,6 +78,7 @@ WRAPPER = "class Own:\n    def __getitem__(self, at):\n        return graphs[at]
         "for graph in graphs:\n    own.scale(graph, 2)",
         "for graph in graphs:\n    text = use(graph)\n    graph.text = text",
         "for graph in graphs:\n    graph.y = 1\n    nodes = graph.num_nodes\n    graph.size = nodes",
+        "for graph in [Data()] + graphs[:9]:\n    graph.y = 1",
         WRAPPER + "own[0].y = 1",
     ],
 )
@@ -104,6 +106,7 @@ def test_a_lost_edit_draws_one_warning(parts, code):
         "graph = graphs[0]\ngraph.y = 1",  # a notebook's next cell may use it
         "sizes = {}\nfor at, graph in enumerate(graphs):\n    sizes[at] = graph.num_nodes",
         "sizes = {}\nsizes[rows[0]['text']] = graphs[0].num_nodes",
+        "(graphs + [Data()])[-1].y = 1",  # that one is the user's own
         "last = [None]\nlast[0] = graphs[0]",
         "notes = [{} for _ in range(200)]\nfor note, graph in zip(notes, graphs):\n    note['n'] = graph.num_nodes",
         "x = graphs[0].x.clone()\nx[0] = 1",
@@ -148,7 +151,7 @@ def test_saving_samples_says_that_it_writes_a_handle(parts, tmp_path):
     with pytest.warns(match=r"torch.save writes a handle.*list\(graphs\)"):
         torch.save(few, tmp_path / "handle.pt")
     torch.save(list(few), tmp_path / "few.pt")
-    assert_same(torch.load(tmp_path / "few.pt"), random_graphs(3))
+    assert_same(torch.load(tmp_path / "few.pt"), random_graphs(200)[:3])
 
 
 @pytest.mark.parametrize(("name", "pattern"), [("data_{}.pt", "data_*.pt"), ("{}/graph.pt", "*/graph.pt")])

@@ -38,8 +38,9 @@ def assert_workers_read(graphs, originals, method, *, epochs=1):
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_workers_read_the_one_copy_and_never_change_it(graphs, originals, method):
+    own = set(stores_mapped())
     stores = assert_workers_read(graphs[:60], originals[:60], method, epochs=2)
-    assert stores and stores <= set(stores_mapped())
+    assert stores and stores <= own
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])

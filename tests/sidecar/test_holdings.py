@@ -21,7 +21,7 @@ import pytest
 import torch
 
 import graphfeed
-from graphfeed import DataChangedError, GraphFeedError, RemoteGraphDataset, UnavailableError, UsageError
+from graphfeed import GraphFeedError, RemoteGraphDataset
 from graphfeed._transport.holding import holding_of_dataset, holding_of_source
 from graphfeed_common import grpc_relay
 from graphfeed_common.address import Address
@@ -30,6 +30,7 @@ from graphfeed_common.load_request import LoadRequest, Source
 from graphfeed_common.store import saved_class_of
 from graphfeed_protos import frames
 from graphfeed_protos import graphfeed_pb2 as pb
+from graphfeed_protos.errors import DataChangedError, UnavailableError, UsageError
 from graphfeed_server.load import HeldSource
 from support.exact import exactly
 from support.loads import saved, written

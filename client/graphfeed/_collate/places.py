@@ -102,7 +102,9 @@ class Members:
     def _kind(self, place: Place) -> str:
         """Empty for one value, such as a list of tokens."""
         stored, types = place.stored, set(map(type, place.values))
-        if _may_lack(stored) or (place.parent and place.parent.is_type and MISSING in place.parent.values):
+        in_absent_type = any(each.is_type and MISSING in each.values for each in place.lineage())
+        is_absent_type = types == {type(MISSING)} and place.parent and place.parent.kind == "hetero"
+        if _may_lack(stored) or in_absent_type or is_absent_type:
             types -= {type(MISSING), type(None)} if _may_lack(stored) else {type(MISSING)}
         kinds = set(map(kind_of, types))
         if not kinds:

@@ -7,12 +7,12 @@ import importlib
 import sys
 import warnings
 import weakref
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from graphfeed_common import stored_values
-from graphfeed_common.sample_types import SUBCLASS_ANSWERS
+from graphfeed_common.sample_types import DEFAULTDICTS, SUBCLASS_ANSWERS
 from graphfeed_protos.errors import GraphFeedError
 
 Maker = Callable[[Any], Any]  # takes a fresh dict or list, and may keep it
@@ -27,6 +27,8 @@ class TypeStore(dict[Any, Any]):
 @functools.cache
 def maker_of(kind: str, saved_class: str, names: tuple[str, ...], trusts: bool) -> Maker:
     """`kind` is as in a store, or "type" for one of a HeteroData's."""
+    if saved_class in DEFAULTDICTS:
+        return functools.partial(defaultdict, DEFAULTDICTS[saved_class])
     found: Any = find_class(saved_class, trusts) if saved_class else None
     if kind in ("data", "hetero"):
         return _graph_maker(kind, saved_class, found)

@@ -23,9 +23,11 @@ _EDITS = {"STORE_ATTR": 0, "DELETE_ATTR": 0, "STORE_SUBSCR": 1, "DELETE_SUBSCR":
 _PARTS = {"LOAD_ATTR": 0, "LOAD_METHOD": 0, "BINARY_SUBSCR": 1, "BINARY_SLICE": 2}
 _EDITING_METHODS = frozenset(["update", "pop", "append", "extend", "setdefault", "clear", "fill", "sort"])
 _MOST_PLACES, _MOST_HAND_ONS = 4096, 64
-
-# For each place: how many more times to look at whoever gets the sample from there.
-places: dict[tuple[CodeType, int], int] = {}
+_LOST = (
+    "graphfeed: this edit is lost, because every lookup gives a fresh copy of the sample. To change the samples "
+    "once and for all, pass graphfeed.load a function of a sample, as in preprocess='prepare.py:normalise'. "
+    "To augment a sample, change it and return it, as in a Dataset's __getitem__."
+)
 
 
 class _Fate(enum.Enum):
@@ -45,55 +47,56 @@ class _Step(NamedTuple):
     line: int
 
 
-def look_at(frame: FrameType, *, is_call: bool = False) -> None:
-    """`frame` is about to get a sample, from a subscript or with `is_call` from a method."""
-    place = (frame.f_code, frame.f_lasti)
-    if place not in places:
-        if len(places) >= _MOST_PLACES:
-            places.clear()
-        steps, at = _steps_around(frame)
-        name = steps[at].name
-        fate = _fate(steps, at + 1) if is_call or name in ("BINARY_SUBSCR", "FOR_ITER") else _Fate.USED
-        places[place] = _MOST_HAND_ONS if fate is _Fate.RETURNED else 0
-        is_in_loop = any("JUMP" in step.name and step.value <= steps[at].offset for step in steps[at:])
-        if fate is _Fate.EDITED or (fate is _Fate.NAMED and is_in_loop and _is_only_edited(steps, at + 1, frame)):
-            _warn(frame)
-    if places[place] and frame.f_back:  # as a Dataset's __getitem__ hands it on
-        places[place] -= 1
-        look_at(frame.f_back)
+class EditWatch:
+    """For one collection. Callers may skip `look_at` where `places` holds 0."""
 
+    def __init__(self) -> None:
+        # For each place: how many more times to look at whoever gets the sample from there.
+        self.places: dict[tuple[CodeType, int], int] = {}
+        self._warned: set[tuple[CodeType, int]] = set()  # by line, since a place moves when Python specialises it
 
-def look_at_loop(frame: FrameType | None, sample: Any) -> None:
-    """`frame` has had this sample from an iterator, and asks for the next."""
-    while frame and str(frame.f_globals.get("__name__")).startswith("tqdm"):
-        frame = frame.f_back
-    if not frame or (place := (frame.f_code, frame.f_lasti)) in places:
-        return
-    places[place] = 0
-    steps, at = _steps_around(frame)
-    parts = [sample, *sample] if isinstance(sample, tuple) else [sample]
-    for target in range(at + 1, len(steps)) if steps[at].name == "FOR_ITER" else ():
-        step = steps[target]
-        if step.name not in (*_STORES, "UNPACK_SEQUENCE"):
+    def look_at(self, frame: FrameType, *, is_call: bool = False) -> None:
+        """`frame` is about to get a sample, from a subscript or with `is_call` from a method."""
+        place, places = (frame.f_code, frame.f_lasti), self.places
+        if place not in places:
+            if len(places) >= _MOST_PLACES:
+                places.clear()
+            steps, at = _steps_around(frame)
+            name = steps[at].name
+            fate = _fate(steps, at + 1) if is_call or name in ("BINARY_SUBSCR", "FOR_ITER") else _Fate.USED
+            places[place] = _MOST_HAND_ONS if fate is _Fate.RETURNED else 0
+            is_in_loop = any("JUMP" in step.name and step.value <= steps[at].offset for step in steps[at:])
+            if fate is _Fate.EDITED or (fate is _Fate.NAMED and is_in_loop and _is_only_edited(steps, at + 1, frame)):
+                self._warn(frame)
+        if (left := places.get(place)) and frame.f_back:  # as a Dataset's __getitem__ hands it on
+            places[place] = left - 1
+            self.look_at(frame.f_back)
+
+    def look_at_loop(self, frame: FrameType | None, sample: Any) -> None:
+        """`frame` has had this sample from an iterator, and asks for the next."""
+        while frame and str(frame.f_globals.get("__name__")).startswith("tqdm"):
+            frame = frame.f_back
+        if not frame or (place := (frame.f_code, frame.f_lasti)) in self.places:
             return
-        # With enumerate or zip, only one of the loop's variables is the sample.
-        if (
-            step.name in _STORES
-            and _is_only_edited(steps, target, frame)
-            and any(frame.f_locals.get(step.value) is each for each in parts)
-        ):
-            return _warn(frame)
+        self.places[place] = 0
+        steps, at = _steps_around(frame)
+        parts = [sample, *sample] if isinstance(sample, tuple) else [sample]
+        for target in range(at + 1, len(steps)) if steps[at].name == "FOR_ITER" else ():
+            step = steps[target]
+            if step.name not in (*_STORES, "UNPACK_SEQUENCE"):
+                return
+            # With enumerate or zip, only one of the loop's variables is the sample.
+            if (
+                step.name in _STORES
+                and _is_only_edited(steps, target, frame)
+                and any(frame.f_locals.get(step.value) is each for each in parts)
+            ):
+                return self._warn(frame)
 
-
-def _warn(frame: FrameType) -> None:
-    warnings.warn_explicit(
-        "graphfeed: this edit is lost, because every lookup gives a fresh copy of the sample. To change the samples "
-        "once and for all, pass graphfeed.load a function of a sample, as in preprocess='prepare.py:normalise'. "
-        "To augment a sample, change it and return it, as in a Dataset's __getitem__.",
-        UserWarning,
-        frame.f_code.co_filename,
-        frame.f_lineno,
-    )
+    def _warn(self, frame: FrameType) -> None:
+        if (line := (frame.f_code, frame.f_lineno)) not in self._warned:
+            self._warned.add(line)
+            warnings.warn_explicit(_LOST, UserWarning, frame.f_code.co_filename, frame.f_lineno)
 
 
 def _is_only_edited(steps: list[_Step], stored_at: int, frame: FrameType | None) -> bool:

@@ -11,7 +11,6 @@ from torch.utils.data import Dataset
 
 from graphfeed_protos.errors import UsageError
 
-from . import lost_edits
 from .origin import DatasetOrigin, opened_at
 from .shelf import OwnShelf, Shelf
 
@@ -62,8 +61,8 @@ class Samples(Sequence[Any], Dataset[Any]):
             shelf, position = self._find(position)
         sample = shelf.read(position)
         frame = sys._getframe(1)
-        if lost_edits.places.get((frame.f_code, frame.f_lasti), 1):
-            lost_edits.look_at(frame)
+        if shelf.edits and shelf.edits.places.get((frame.f_code, frame.f_lasti), 1):
+            shelf.edits.look_at(frame)
         if not position % shelf.watch.stride:
             shelf.watch.note(position, sample)
         return sample
@@ -80,14 +79,16 @@ class Samples(Sequence[Any], Dataset[Any]):
         return shelf.read(position)
 
     def __iter__(self) -> Iterator[Any]:
-        for index, place in enumerate(self._at):
+        has_looked = False
+        for place in self._at:
             shelf, position = self._find(place)
             sample = shelf.read(position)
             if not position % shelf.watch.stride:
                 shelf.watch.note(position, sample)
             yield sample
-            if not index:
-                lost_edits.look_at_loop(sys._getframe().f_back, sample)
+            if not has_looked and shelf.edits:
+                shelf.edits.look_at_loop(sys._getframe().f_back, sample)
+                has_looked = True
 
     def __add__(self, other: Any) -> Any:
         if isinstance(other, list):

@@ -12,6 +12,7 @@ from graphfeed_protos.errors import UsageError
 
 from .._integrations.callers import callers
 from .hoarding import HoardWatch
+from .lost_edits import EditWatch
 from .opened import Opened
 from .origin import DatasetOrigin, Origin, SourceOrigin, mapped, opened_at
 from .revive import revive
@@ -22,7 +23,7 @@ HANDLE_VERSION = 1
 class Shelf:
     def __init__(self, origin: Origin, number: int, count: int) -> None:
         self.origin, self.number, self.count = origin, number, count
-        self.watch = HoardWatch(count)
+        self.watch, self.edits = HoardWatch(count), EditWatch()
         self._opened = mapped.get(origin)
 
     @property
@@ -62,6 +63,7 @@ class OwnShelf:
 
     def __init__(self, items: Sequence[Any]) -> None:
         self.items, self.count, self.watch = list(items), len(items), HoardWatch(0)
+        self.edits = None  # they last
 
     def read(self, position: int) -> Any:
         return self.items[position]

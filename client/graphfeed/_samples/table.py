@@ -7,7 +7,6 @@ from typing import Any, NoReturn
 
 from graphfeed_common.ids import Ids
 
-from . import lost_edits
 from .sequence import ReadOnlyError
 from .shelf import Shelf
 
@@ -46,14 +45,14 @@ class SampleTable(Mapping[Any, Any]):
         if (position := self._position_of(key)) is None:
             raise KeyError(key)
         frame = sys._getframe(1)
-        if lost_edits.places.get((frame.f_code, frame.f_lasti), 1):
-            lost_edits.look_at(frame)
+        if self._shelf.edits.places.get((frame.f_code, frame.f_lasti), 1):
+            self._shelf.edits.look_at(frame)
         return self._read(position)
 
     def get(self, key: Any, default: Any = None) -> Any:
         if (position := self._position_of(key)) is None:
             return default
-        lost_edits.look_at(sys._getframe(1), is_call=True)
+        self._shelf.edits.look_at(sys._getframe(1), is_call=True)
         return self._read(position)
 
     def values(self) -> ValuesView[Any]:
@@ -98,7 +97,7 @@ class SampleTable(Mapping[Any, Any]):
                 sample = self._read(position)
                 yield (key, sample) if with_keys else sample
                 if is_first:
-                    lost_edits.look_at_loop(sys._getframe().f_back, sample)
+                    self._shelf.edits.look_at_loop(sys._getframe().f_back, sample)
                     is_first = False
 
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from graphfeed_common.pyg_names import BATCH_NOTES
+from graphfeed_common.sample_types import standing_for_defaultdict
 from graphfeed_protos.dtypes import DTYPES
 from graphfeed_protos.errors import LoadError
 
@@ -230,7 +231,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "_codecs.encode": lambda text, _encoding: text.encode("latin1"),
     "builtins.bytearray": _as_bytes,
     "builtins.bytes": _as_bytes,
-    "collections.defaultdict": lambda *_: {},
+    "collections.defaultdict": lambda factory=None: standing_for_defaultdict(int if factory == "int" else factory)(),
     "copyreg._reconstructor": lambda kind, *_: kind(),
     "numpy.core.multiarray._reconstruct": lambda *_: _PickledArray((0,), np.uint8),
     "numpy.core.multiarray.scalar": _scalar,
@@ -293,5 +294,6 @@ def stand_in(module: str, name: str, storages: Storages | None) -> Any:
 def _needs_trust(needed: str) -> NeedsTrustError:
     return NeedsTrustError(
         f"reading it would run code: it needs {needed}.\n"
-        "If you trust the file, pass --trust. Otherwise save it as plain dicts of tensors."
+        "If you trust the file, pass --trust (to graphfeed.load, weights_only=False). "
+        "Otherwise save it as plain dicts of tensors."
     )

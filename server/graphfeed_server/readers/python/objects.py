@@ -14,7 +14,7 @@ import numpy as np
 
 from graphfeed_common.caching import cache
 from graphfeed_common.pyg_names import BATCH_NOTES, NODE_COUNTS
-from graphfeed_common.sample_types import SUBCLASS_ANSWERS, standing_for
+from graphfeed_common.sample_types import SUBCLASS_ANSWERS, standing_for, standing_for_defaultdict
 from graphfeed_common.store import saved_class_of
 
 from ...limits import MAX_NESTING
@@ -82,6 +82,8 @@ class Snapshots:
             value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         if isinstance(value, Mapping):
             mapping = {key: self.convert(item, depth + 1) for key, item in value.items()}
+            if kind is defaultdict:
+                return standing_for_defaultdict(getattr(value, "default_factory", None))(mapping)
             return mapping if kind is dict else _stand_in_for(kind)(mapping)
         return value
 
@@ -148,9 +150,7 @@ def _stand_in_for(kind: type) -> Any:
     """For a dataclass or a mapping. It remembers a class that the trainer can fill again."""
     if issubclass(kind, Graph | OrderedFields) or saved_class_of(kind):
         return kind
-    is_own = dataclasses.is_dataclass(kind) or (
-        issubclass(kind, dict | UserDict) and kind not in (OrderedDict, defaultdict)
-    )
+    is_own = dataclasses.is_dataclass(kind) or (issubclass(kind, dict | UserDict) and kind is not OrderedDict)
     name = f"{kind.__module__}:{kind.__qualname__}" if is_own else ""
     return standing_for(OrderedFields if issubclass(kind, OrderedDict) else dict, name)
 
