@@ -54,5 +54,8 @@ def _processes_of(mark):
         if (process.info["environ"] or {}).get(RUN_VARIABLE) == mark
         and process.pid != os.getpid()
         # multiprocessing keeps these helpers for as long as we live
-        and not (process.ppid() == os.getpid() and re.search("resource_tracker|forkserver", " ".join(process.info["cmdline"])))
+        and not (
+            process.ppid() == os.getpid()
+            and re.search("resource_tracker|forkserver", " ".join(process.info["cmdline"]))
+        )
     ]

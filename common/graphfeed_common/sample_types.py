@@ -37,7 +37,7 @@ def standing_for(base: type, saved_class: str) -> Any:
 
 
 def standing_for_defaultdict(factory: Any) -> Any:
-    """PyG's `slices` is one, and relies on its default. One with any other factory stands as a plain dict."""
+    """Code that reads one may rely on its default. With any other factory, it stands as a plain dict."""
     return standing_for(dict, next((name for name, each in DEFAULTDICTS.items() if each is factory), ""))
 
 

@@ -21,6 +21,7 @@ from .readers.samples import EnoughSamples
 from .readers.source import SourceReader, StartOver, size_of
 from .rules.assembly import build_dataset
 from .rules.fingerprint import add_fingerprints
+from .rules.old_packs import AS_FOR_BATCHES
 from .rules.packed import read_pack
 from .rules.reserved import check_clashes
 from .rules.schema import Dataset, walk
@@ -162,7 +163,8 @@ class Loader:
             dataset.name = source.name_of(part)
             _check_pack_options(dataset, packed.options, options.for_part(part))
         _check_pack_options(None, packed.options, options.whole)
-        self.held.append(HeldSource(source, packed.outline))
+        is_changed = self.request.samples_only and not packed.has_saved_samples
+        self.held.append(HeldSource(source, packed.outline, [f"warning: {AS_FOR_BATCHES}"] * is_changed))
         datasets = {} if self.request.samples_only else packed.datasets
         return [_Part(source, part, partial(datasets.__getitem__, part)) for part in datasets]
 

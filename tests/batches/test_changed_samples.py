@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import random
+import re
 
 import numpy as np
 import pytest
@@ -28,7 +29,9 @@ STATIC = Budget(nodes=1000, graphs=4, static=True)
 
 def leaves_of(batch):
     with contextlib.suppress(IndexError):  # the last, since PyG cannot split a graph that holds a tuple of strings
-        yield from leaves(batch)
+        for path, kind, value in leaves(batch):
+            # Behind a dimension of 0, the server pads to the dataset's usual width, and the client to the sample's.
+            yield path, re.sub(r"(\[\d+, 0), .*", r"\1]", kind), value
 
 
 def outcome(dataset):

@@ -23,8 +23,8 @@ from support.data import shared_file
 from support.exact import exactly
 from support.generated import RICH, draw_samples, trees
 from support.graphs import assert_same, random_graphs
-from support.loads import assert_says, live, saved, stored, written
-from support.servers import data_server
+from support.loads import assert_says, batches, live, saved, stored, written
+from support.servers import ROOT, data_server
 from support.sharing import file_behind, stores_mapped
 
 pytestmark = [pytest.mark.filterwarnings("ignore:Sparse"), pytest.mark.filterwarnings("ignore:graphfeed.*keeps most")]
@@ -68,7 +68,9 @@ def pyg_graphs(count, seed=0):
 
 def hetero(nodes):
     edges = {"edge_index": torch.randint(nodes, (2, 5))}
-    return HeteroData({"a": {"x": torch.rand(nodes, 2)}, "b": {"num_nodes": 3}, ("a", "to", "b"): edges}, y=0.1)
+    return HeteroData(
+        {"a": {"x": torch.rand(nodes, 2)}, "b": {"num_nodes": 3, "y": torch.ones(3)}, ("a", "to", "b"): edges}, y=0.1
+    )
 
 
 EVERYTHING = {
@@ -198,6 +200,14 @@ def test_the_other_formats_give_samples(tmp_path):
     assert_as_saved(list(graphfeed.load(tmp_path / "chunk*.pkl")), [*rows[1:3], *rows[2:4], *rows[10:]])
     assert_as_saved(list(graphfeed.load(tmp_path / "columns.npz")), [{"image": image} for image in images])
     assert list(graphfeed.load(f"{tmp_path}/made.py:squares", args={"count": 3})) == [{"n": 0}, {"n": 1}, {"n": 4}]
+
+
+def test_a_version_1_pack_gives_the_samples_of_its_batches_and_says_so(capfd):
+    samples = graphfeed.load(pack := ROOT / "tests/fixtures/pack_v1")
+    assert_says(capfd.readouterr().err, "version 1", "pack their source again")
+    for sample, batch in zip(samples, batches(pack, 1), strict=True):
+        assert sample["tokens"] == batch["tokens"][0].tolist()
+        assert_same(sample["graph"]["drug"].x, batch["graph"]["drug"].x)
 
 
 def test_tu_graphs_are_pygs(tmp_path):

@@ -22,7 +22,7 @@ from support.servers import Server, run, wait_until
 from support.sharing import Doubled, Rows, file_behind, output_of, script, servers_of, stores_mapped
 from support.sidecar import lacking
 
-FIXTURE = Path(__file__).with_name("handle_v1.pickle")
+FIXTURE = Path(__file__).parents[1] / "fixtures/handle_v1.pickle"
 
 
 def assert_workers_read(graphs, originals, method, *, epochs=1):

@@ -247,14 +247,14 @@ def test_a_changed_file_matches_only_by_fingerprint_and_an_unseen_one_by_path(se
 
 
 def test_a_python_source_does_not_match_once_its_code_or_what_it_read_has_changed(server):
-    spec = f"{server.code}:rows"
-    assert not ask(server, spec, arg=("size=3",))
-    for path in (server.code, Path(f"{server.code}.scale")):
-        text = path.read_text()
-        path.write_text(text + "0")
-        assert not ask(server, spec)
-        path.write_text(text)
-        assert ask(server, spec)
+    spec, code = f"{server.code}:rows", server.code.read_text()
+    assert ask(server, spec) and not ask(server, spec, arg=("size=3",))
+    server.code.write_text(code + "0")
+    assert not ask(server, spec)
+    server.code.write_text(code)
+    assert ask(server, spec)
+    Path(f"{server.code}.scale").write_text("3")
+    assert not ask(server, spec)
 
 
 def test_an_absent_or_older_server_holds_nothing(source):
@@ -393,10 +393,3 @@ def test_a_mapped_pack_is_checked_by_its_readers(tmp_path):
     os.truncate(path, 0)
     with pytest.raises(DataChangedError, match="cut short"):
         other.check()
-
-
-def test_a_version_1_pack_has_no_samples_to_share():
-    with serve_here(pack := Path(__file__).parents[1] / "fixtures/pack_v1") as served:
-        assert not ask(served, pack)
-        with pytest.raises(UsageError, match="`data-server pack`"):
-            holding_of_dataset(Address(served.address), "", "", "shm", 30)

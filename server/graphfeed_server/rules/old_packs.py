@@ -1,8 +1,4 @@
-"""A store over the arrays of a version 1 pack, which holds each field only as batches need it.
-
-So its samples are not quite as they were saved: edges are [2, E], numpy's arrays are tensors, and Python's floats
-have been rounded to float32.
-"""
+"""A store over the arrays of a version 1 pack, which holds each field only as batches need it."""
 
 import numpy as np
 
@@ -11,6 +7,10 @@ from graphfeed_common.store import FIRST_STORED, ONE, Arrays, Containers, Encode
 
 from .schema import Dataset, Field, Group
 
+AS_FOR_BATCHES = (
+    "this pack is of version 1, and holds its samples as batches need them: numpy's arrays are tensors, an edge_index "
+    "is [2, E], and Python's floats are rounded to float32. To get them as they were saved, pack their source again."
+)
 _PYTHON_DTYPES = {"float32": "float64", "int64": "int64", "int32": "int64", "bool": "bool"}
 
 

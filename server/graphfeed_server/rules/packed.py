@@ -21,6 +21,7 @@ class Packed:
     datasets: dict[str, Dataset]  # by part, or under "" for the whole; none after --samples-only
     outline: Any  # what `graphfeed.load` returns; None stands for the datasets' samples
     options: list[str]  # the load options that it was packed with
+    has_saved_samples: bool = True  # or else only what batches need
 
 
 def write_pack(packed: Packed, folder: Path, progress: Progress) -> None:
@@ -40,6 +41,7 @@ def read_pack(folder: Path, progress: Progress, *, mapped: bool, limit: int | No
     version, content, arrays = read_arrays(folder, progress, mapped=mapped, checked=not limit)
     parts = content.get("parts", [("", content)])
     datasets = {part: dataset_from_json(part, version, found, arrays) for part, found in parts}
+    has_saved_samples = all(dataset.store for dataset in datasets.values())
     for dataset in datasets.values():
         dataset.mapped = mapped
         for field in dataset.fields:  # the kernel trusts these numbers with raw pointers
@@ -52,7 +54,7 @@ def read_pack(folder: Path, progress: Progress, *, mapped: bool, limit: int | No
             dataset.store = dataset.store or store_over(dataset)
     samples = {part: Collection(dataset.store) for part, dataset in datasets.items() if dataset.store}
     outline = outline_from_json(content["outline"], arrays) if "outline" in content else samples.get("", samples)
-    return Packed(datasets, outline, content["options"])
+    return Packed(datasets, outline, content["options"], has_saved_samples)
 
 
 def _is_plain_list(packed: Packed) -> bool:

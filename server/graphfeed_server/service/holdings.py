@@ -8,7 +8,7 @@ import numpy as np
 
 from graphfeed_common.contents import Collection
 from graphfeed_protos import graphfeed_pb2 as pb
-from graphfeed_protos.errors import DataChangedError, LoadError, UsageError
+from graphfeed_protos.errors import DataChangedError, LoadError
 
 from ..load import HeldSource
 from ..progress import Progress
@@ -27,16 +27,11 @@ class Holdings:
         self._sources = {each.source.name: Contents(each.outline, digests) for each in held if each.outline is not None}
         self._of_datasets = {each.name: Contents(Collection(each.store), digests) for each in datasets if each.store}
         self._all = [*self._sources.values(), *self._of_datasets.values()]
-        self._move([each for each in datasets if each.store], progress)
+        self._move(datasets, progress)
         self._statuses = [_status_of(dataset) for dataset in datasets]
         self._statuses = self._statuses or [contents.status(name) for name, contents in self._sources.items()]
 
     def of_dataset(self, name: str) -> Contents:
-        if name not in self._of_datasets:
-            raise UsageError(
-                f"{name} comes from a pack that holds batches, but not the samples as they were saved. "
-                "Run `data-server pack` on its source again."
-            )
         return self._of_datasets[name]
 
     def of_source(self, names: list[str], fingerprint: str) -> Contents | None:

@@ -231,7 +231,9 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "_codecs.encode": lambda text, _encoding: text.encode("latin1"),
     "builtins.bytearray": _as_bytes,
     "builtins.bytes": _as_bytes,
-    "collections.defaultdict": lambda factory=None: standing_for_defaultdict(int if factory == "int" else factory)(),
+    "collections.defaultdict": lambda factory=None: standing_for_defaultdict(
+        int if factory in ("int", "long") else factory
+    )(),
     "copyreg._reconstructor": lambda kind, *_: kind(),
     "numpy.core.multiarray._reconstruct": lambda *_: _PickledArray((0,), np.uint8),
     "numpy.core.multiarray.scalar": _scalar,
@@ -263,7 +265,8 @@ _CLASSES = {
 }
 # These are only ever passed along, so their names stand in for them.
 _NAMES = {
-    *("builtins.int", "builtins.object", "numpy.ndarray", "torch.Tensor", "torch._utils._rebuild_wrapper_subclass"),
+    *("builtins.int", "builtins.long"),  # the second is the first, as torch.save's protocol spells it
+    *("builtins.object", "numpy.ndarray", "torch.Tensor", "torch._utils._rebuild_wrapper_subclass"),
     *("torch_geometric.data.batch.Batch", "torch_geometric.edge_index.EdgeIndex", "torch_geometric.index.Index"),
 }
 
