@@ -29,6 +29,7 @@ def private_run():
     """Keeps the run away from the user's own servers, and fails it if it leaves a process behind."""
     folder, mark = tempfile.mkdtemp(prefix="gf", dir="/tmp"), uuid.uuid4().hex  # short, for socket paths
     os.environ.pop("GRAPHFEED_ADDRESS", None)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of hundreds of servers would compile its source
     os.environ.update({"TMPDIR": folder, RUN_VARIABLE: mark, "OMP_NUM_THREADS": "1"})
     os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     tempfile.tempdir = folder

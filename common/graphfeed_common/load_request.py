@@ -4,7 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from graphfeed_protos.errors import UsageError
@@ -56,6 +56,12 @@ class Source:
     def name_of(self, part: str) -> str:
         """The dataset's name for one of its parts, or with "", for the whole."""
         return self.name if not part else f"{self.name}.{part}" if self.is_named else part
+
+    def other_name_of(self, part: str) -> str:
+        """`qm9.pt` and `qm9=qm9.pt` share a launched server, so their parts answer to both KEY and qm9.KEY."""
+        return (
+            replace(self, is_named=not self.is_named).name_of(part) if self.name == self.of(self.location).name else ""
+        )
 
 
 @dataclass(frozen=True)

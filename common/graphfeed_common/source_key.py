@@ -23,10 +23,14 @@ TU_PLACES = ("*", "raw/*", "*/raw/*", "raw_cleaned/*", "*/raw_cleaned/*", "*/*")
 def key_of(request: LoadRequest, extras: list[str]) -> str:
     code = [request.scope_of_code(spec)[1] for spec in request.preprocess]
     code += [source.location for source in request.sources if is_python(source.location)]
-    sources = tuple(
-        source if is_python(source.location) else replace(source, location=os.path.abspath(source.location))
+    sources = [
+        replace(
+            source,
+            location=source.location if is_python(source.location) else os.path.abspath(source.location),
+            is_named=False,
+        )
         for source in request.sources
-    )
+    ]
     paths = [path for source in sources if not is_python(source.location) for path in source.files()]
     paths += [code_file(spec.rpartition(":")[0]) for spec in code]
     options = request.arguments()[: -len(sources)]

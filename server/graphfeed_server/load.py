@@ -75,7 +75,8 @@ class Loader:
         places = [(source, *item) for source, parts in self.by_source.items() for item in parts.items()]
         datasets = [dataset for _, _, dataset in places]
         make_alike(datasets, [dataset.name for _, part, dataset in places if part and not split_in(part)])
-        for source, _, dataset in places:
+        for source, part, dataset in places:
+            dataset.other_name = source.other_name_of(part)
             check_clashes(dataset, source.location)
             add_fingerprints(dataset, self.progress)
         gc.collect()

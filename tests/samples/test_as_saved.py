@@ -137,9 +137,10 @@ class Molecules(InMemoryDataset):
 @pytest.mark.parametrize("make", [pyg_graphs, lambda count: [hetero(2 + at) for at in range(count)]])
 def test_an_in_memory_dataset_reads_the_one_copy(make):
     originals = make(12)
-    dataset = Molecules(graphfeed.load(saved(InMemoryDataset.collate(originals)), weights_only=False))
+    path = saved(InMemoryDataset.collate(originals))
+    dataset, expected = (Molecules(load(path, weights_only=False)) for load in (graphfeed.load, torch.load))
     assert {file_behind(store.x) for store in dataset._data.node_stores if "x" in store} <= set(stores_mapped())
-    assert exactly(Batch.from_data_list(list(dataset))) == exactly(Batch.from_data_list(originals))
+    assert exactly(list(dataset)) == exactly(list(expected))
 
 
 def test_what_in_memory_dataset_save_writes_comes_back_with_its_class(tmp_path):

@@ -246,15 +246,17 @@ def test_a_changed_file_matches_only_by_fingerprint_and_an_unseen_one_by_path(se
     assert exactly(read(ask(server, path))) == exactly(SAMPLES)
 
 
-def test_a_python_source_does_not_match_once_its_code_or_what_it_read_has_changed(server):
-    spec, code = f"{server.code}:rows", server.code.read_text()
-    assert ask(server, spec) and not ask(server, spec, arg=("size=3",))
-    server.code.write_text(code + "0")
-    assert not ask(server, spec)
-    server.code.write_text(code)
-    assert ask(server, spec)
-    Path(f"{server.code}.scale").write_text("3")
-    assert not ask(server, spec)
+def test_a_python_source_does_not_match_once_its_code_or_what_it_read_has_changed():
+    code = written(ROWS, "rows.py")
+    (scale := Path(f"{code}.scale")).write_text("2")
+    with Server(spec := f"{code}:rows") as server:
+        assert ask(server, spec) and not ask(server, spec, arg=("size=3",))
+        for path in (code, scale):
+            text = path.read_text()
+            path.write_text(text + "0")
+            assert not ask(server, spec)
+            path.write_text(text)
+            assert ask(server, spec)
 
 
 def test_an_absent_or_older_server_holds_nothing(source):

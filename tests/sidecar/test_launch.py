@@ -14,6 +14,7 @@ import termios
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import torch
 
 import graphfeed
 from graphfeed_common import ring_client
@@ -67,6 +68,14 @@ def test_launch_sets_the_default_and_shares_only_equal_requests(source, tmp_path
         with graphfeed.launch(copy) as newer:
             assert first.address == same.address and len({first.address, renamed.address, newer.address}) == 3
     assert "GRAPHFEED_ADDRESS" not in os.environ and not os.listdir(private_folder()) and is_gone(pid)
+
+
+def test_parts_have_the_names_that_each_caller_expects_of_the_server_that_they_share(tmp_path, capfd):
+    torch.save({"train": [{"n": 1}] * 9, "test": [{"n": 2}] * 3, "version": 4}, path := tmp_path / "qm9.pt")
+    with graphfeed.launch(path) as first, graphfeed.launch({"qm9": path}) as same:
+        assert first.address == same.address
+        assert [len(graphfeed.RemoteGraphDataset(name)) for name in ("train", "qm9.test")] == [9, 3]
+    assert "no dataset is made of 'version'" in capfd.readouterr().err
 
 
 @pytest.mark.parametrize("module", ["made", "folder.made"])

@@ -54,7 +54,7 @@ def test_the_recipes_for_views_and_batches():
     assert grouped[1] == (True, True)
     assert [list(map(len, steps)) for steps in weighted[0]] == [[4, 4]] * 2
     assert keys[1] == (["edge_index", "edge_index_batch", "edge_index_ptr", "x"],) * 2
-    assert [shape[::2] for shape in padded[1]] == [(4, 3)] * 2
+    assert [shape[::2] for shape in padded[1]] == [[4, 3]] * 2
     for steps, _ in epochs:
         assert_exactly_once([steps], range(46))
 

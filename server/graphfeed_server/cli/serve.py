@@ -144,6 +144,9 @@ class Serving:
         loader = Loader(request, progress)
         with recording(record) if record else contextlib.nullcontext():
             datasets = loader.load()
+        for held in loader.held:
+            for note in held.notes:
+                log.info("%s: %s", held.source.name, note)
         holdings = Holdings(datasets, loader.held, progress)
         verify_all()
         return holdings

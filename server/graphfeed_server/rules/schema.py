@@ -26,6 +26,7 @@ class Dataset(Schema):
     mapped: bool = False
     fingerprint: str = ""
     store: Store | None = None  # the samples as they were saved; a version 1 pack has none
+    other_name: str = ""  # of a part: see Source.other_name_of
 
     def __len__(self) -> int:
         return len(self.table)

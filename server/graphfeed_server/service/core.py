@@ -100,6 +100,8 @@ class Core:
                 "The server holds samples only, for graphfeed.load, and has no rules to batch them by. "
                 "For a RemoteGraphDataset, start one without --samples-only, or call graphfeed.launch(SOURCE)."
             )
+        meant = [each.name for each in datasets.values() if name and name == each.other_name]
+        name = meant[0] if name not in datasets and len(meant) == 1 else name
         if name not in datasets and (name or len(datasets) > 1):
             problem = f"The server has no dataset {name}." if name else "The server has several datasets, so name one."
             raise UsageError(f"{problem} {choices(name, datasets)}")
