@@ -13,13 +13,16 @@ GPU ?=
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo test lint stubs bench up
+.PHONY: demo test test-all lint stubs bench up
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py $(if $(DATA),"$(DATA)")
 
 test: $(VENV)/.installed-test
-	$(BIN)/pytest -q -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -q -n 2 --dist loadfile -m "not slow" $(ARGS)
+
+test-all: $(VENV)/.installed-test
+	GRAPHFEED_TEST_ALL=1 $(BIN)/pytest -q -n 2 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

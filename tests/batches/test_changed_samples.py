@@ -17,6 +17,7 @@ from graphfeed import Budget, GraphFeedError
 from released import sources
 from released.observe import leaves
 from released.sources import CASES, each, edges, floats, graphs, hetero, ints
+from support.effort import tries
 from support.generated import RICH, draw, trees
 from support.loads import assert_says, batches, live, saved
 from support.servers import load, serve_here, serve_loaded
@@ -60,7 +61,9 @@ def assert_identity_changes_nothing(served, client=None):
     return compared
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * bool(at % 3)) for at, name in enumerate(CASES)]
+)
 def test_an_identity_transform_gives_the_compiled_batch(name, tmp_path):
     with serve_here(*CASES[name].write(tmp_path), **CASES[name].options) as served:
         assert assert_identity_changes_nothing(served, CASES[name].client)
@@ -164,7 +167,7 @@ def pads_an_empty_table(served):
     return any(each.ndim == 2 and not each.all() for each in lengths)
 
 
-@settings(max_examples=120)
+@settings(max_examples=tries(120))
 @given(trees(RICH, ["dict", "tuple", "list", "named"]), st.integers(0, 99), st.booleans())
 def check_generated_samples(tree, seed, in_graph):
     rng = random.Random(seed)
@@ -180,7 +183,7 @@ def check_generated_samples(tree, seed, in_graph):
 
 def test_an_identity_transform_gives_the_compiled_batch_of_generated_samples():
     check_generated_samples()
-    assert sum(COMPARED) > 150
+    assert sum(COMPARED) > tries(150)
 
 
 def adding(**makers):

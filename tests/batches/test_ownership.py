@@ -89,6 +89,7 @@ def test_a_break_leaves_the_held_batch_and_the_next_pass_right(server):
             assert_right(batch, GRAPHS)
 
 
+@pytest.mark.slow
 def test_two_passes_at_once_each_get_a_whole_epoch(dataset):
     for batches in zip(*zip(dataset, dataset, strict=True)):
         assert_whole_epoch(batches)

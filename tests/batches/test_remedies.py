@@ -160,6 +160,7 @@ def test_a_look_through_whole_leaves_a_resume_alone(served):
         assert sorted(index for step in seen + take(after) for index in step) == list(range(10))
 
 
+@pytest.mark.slow
 def test_each_limit_of_the_server_gives_way_to_its_flag():
     def two_streams(dataset):
         with dataset.options() as first, dataset.options() as second:

@@ -20,6 +20,7 @@ def margin(output):
     return float(accuracy) - float(majority)
 
 
+@pytest.mark.slow
 def test_the_demo_learns_proteins_and_leaves_nothing_behind():
     private = tempfile.mkdtemp()
     done = run(sys.executable, ROOT / "examples/demo.py", shared_file("tu/PROTEINS"), env={"TMPDIR": private})
@@ -45,6 +46,7 @@ def repository(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_an_installed_copy_serves_and_trains(repository, tmp_path, origin):
     requirement = f"git+file://{repository}"

@@ -29,6 +29,7 @@ def events(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("launcher", [torchrun, ddp_spawn])
 def test_the_detector_example_learns_with_no_flags_and_no_pyg(launcher, events, tmp_path):
     files = [events / f"{name}.pt" for name in ("train", "val", "test")]
@@ -51,11 +52,14 @@ def weights_with_torch_load(events):
     return weights_of_own_dataset(torchrun, "torch", events, events / "reference")
 
 
-@pytest.mark.parametrize("launcher", [torchrun, ddp, ddp_spawn])
+@pytest.mark.parametrize(
+    "launcher", [torchrun, *(pytest.param(each, marks=pytest.mark.slow) for each in (ddp, ddp_spawn))]
+)
 def test_their_own_dataset_gives_the_weights_that_torch_load_gives(launcher, events, weights_with_torch_load, tmp_path):
     assert_same(weights_of_own_dataset(launcher, "graphfeed", events, tmp_path / "run"), weights_with_torch_load)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("launcher", [torchrun, mpirun])
 def test_the_language_example_learns_from_chunks_and_json_lines(launcher, tmp_path):
     command = launcher(LANGUAGE / "train.py", "--batch-size", 16)

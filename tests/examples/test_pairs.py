@@ -42,6 +42,7 @@ def with_few_descriptors(*command):
     return torch.load("weights.pt")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_fresh", [False, True])
 def test_each_entity_is_stored_once_and_the_batches_are_right(is_fresh):
     pairs = splits()["train"]
@@ -57,10 +58,12 @@ def test_each_entity_is_stored_once_and_the_batches_are_right(is_fresh):
     assert_same(batch[2:], (torch.stack(columns[2]), torch.stack(columns[3]), torch.tensor(columns[4])))
 
 
+@pytest.mark.slow
 def test_two_ranks_train_on_the_servers_batches():
     with_few_descriptors("data-server", "run", f"{EXAMPLE}/dataset.py:splits", "--", *torchrun(EXAMPLE / "train.py"))
 
 
+@pytest.mark.slow
 def test_their_own_dataset_gives_the_weights_that_torch_load_gives():
     script = EXAMPLE / "train_own_dataset.py"
     assert_same(*(with_few_descriptors(*torchrun(script, "--load", load)) for load in ("graphfeed", "torch")))

@@ -62,6 +62,7 @@ def test_a_pt_file_is_read_front_to_back_after_its_directory(tmp_path, monkeypat
     assert all(earlier[1] == later[0] for earlier, later in pairwise([head, *body, directory]))
 
 
+@pytest.mark.slow
 def test_ranks_train_from_a_mapped_pack_once_the_source_is_gone(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(EXAMPLE / "make_data.py"), run_name="__main__")

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graphfeed_server.plan.planner import Sampling
+from support.effort import tries
 from support.plans import batches_of, budget_planner, legs_of
 from support.resume import assert_exactly_once
 
@@ -29,7 +30,7 @@ def assert_within(ranks, sizes, limits):
     assert all(batch and (sizes[batch].sum(0) <= limits).all() for steps in ranks for batch in steps)
 
 
-@settings(max_examples=500)
+@settings(max_examples=tries(500))
 @given(cases(), st.integers(1, 8), st.integers(0, 50))
 def test_every_epoch_has_the_same_steps_within_budget_and_each_sample_once(case, world_size, epoch):
     sampling, sizes, limits = case
@@ -45,7 +46,7 @@ def test_every_epoch_has_the_same_steps_within_budget_and_each_sample_once(case,
     assert ranks == batches_of(budget_planner(*case, world_size), epoch)
 
 
-@settings(max_examples=300)
+@settings(max_examples=tries(300))
 @given(cases(), st.lists(st.integers(1, 5), min_size=2, max_size=4), st.lists(st.floats(0.01, 1), min_size=3))
 def test_legs_under_any_world_sizes_give_each_sample_once_within_budget(case, world_sizes, fractions):
     legs = legs_of(lambda size: budget_planner(*case, size), world_sizes, fractions, epoch=2)

@@ -17,6 +17,7 @@ from graphfeed_server.plan.budget import FillerRoom, Limits
 from graphfeed_server.plan.planner import BudgetPlanner, Sampling
 from graphfeed_server.service.core import Core
 from support.by_hand import Table, group
+from support.effort import tries
 from support.graphs import assert_same, collate, indices_of
 from support.lightning_runs import Recording, make_trainer
 from support.loads import saved
@@ -304,7 +305,7 @@ def test_an_index_of_things_without_rows_is_refused(by_hand):
     assert next(iter(by_hand.dataset(None, Budget(edges=7))))["loose"].tolist() == [0, 1, 2, 7, 8, 9, 10]
 
 
-@settings(max_examples=100)
+@settings(max_examples=tries(100))
 @given(
     sizes=st.lists(st.integers(0, 9), min_size=1, max_size=30),
     most=st.integers(10, 25),

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from torch.utils.data import BatchSampler, DistributedSampler
 
 from graphfeed_server.plan.planner import FixedPlanner, Sampling
+from support.effort import tries
 from support.plans import batches_of, legs_of
 from support.resume import assert_exactly_once
 
@@ -36,7 +37,7 @@ def test_exact_gives_each_sample_once_in_equal_steps_with_no_empty_batch():
                 assert repeats == (-count % world_size if batch_size == 1 or count < world_size else 0)
 
 
-@settings(max_examples=300)
+@settings(max_examples=tries(300))
 @given(samplings, batch_sizes, world_sizes, epochs, st.sampled_from(["pad", "drop"]))
 def test_pad_and_drop_give_the_batches_of_distributed_sampler(sampling, batch_size, world_size, epoch, tail):
     planner, drops = FixedPlanner(sampling, batch_size, tail, world_size), tail == "drop"
@@ -47,7 +48,7 @@ def test_pad_and_drop_give_the_batches_of_distributed_sampler(sampling, batch_si
         assert len(steps) == planner.steps_per_epoch
 
 
-@settings(max_examples=400)
+@settings(max_examples=tries(400))
 @given(
     samplings,
     batch_sizes,

@@ -19,11 +19,12 @@ import torch
 from torch_geometric.data import Batch, Data, HeteroData, InMemoryDataset
 
 from graphfeed_protos.errors import LoadError
+from support.effort import tries
 from support.loads import live, saved
 from support.servers import load
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-ROUNDS = int(os.environ.get("GRAPHFEED_FUZZ_ROUNDS", "250"))
+ROUNDS = int(os.environ.get("GRAPHFEED_FUZZ_ROUNDS", tries(400)))
 SPLINTERS = [b"N", b")", b"]", b"}", b"K\0", b"K\7", b"J\xff\xff\xff\xff", b"\x8a\x09" + b"\x7f" * 9, b"G" + b"?" * 8]
 
 

@@ -16,6 +16,7 @@ from torch_geometric.data import Batch, Data, HeteroData, InMemoryDataset
 from graphfeed import GraphFeedError
 from graphfeed_common.contents import collections_of, leaves_of
 from graphfeed_common.sample_types import TensorArray
+from support.effort import tries
 from support.exact import exactly
 from support.generated import RICH, draw, trees
 from support.loads import assert_says, live, refusal, saved, written
@@ -157,7 +158,7 @@ def build(structure, rng):
     return {key(at): sample for at, sample in enumerate(samples)} if key else samples
 
 
-@settings(max_examples=120)
+@settings(max_examples=tries(120))
 @given(structures(), st.randoms(use_true_random=True), st.sampled_from(["zip", "legacy", "live"]), st.booleans())
 def test_any_structure_equals_what_torch_loads(structure, rng, form, parts):
     if (content := build(structure, rng)) is None:

@@ -139,6 +139,7 @@ def test_arguments_reach_a_function_or_a_class():
             load(source, arg=(argument,))
 
 
+@pytest.mark.slow
 def test_the_commands_show_and_pack_parts(tmp_path):
     content = SPLITS | {"mean": X, "by_name": {"a1": 1}}
     source, folder = saved(content), tmp_path / "pack"

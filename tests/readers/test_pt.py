@@ -85,6 +85,7 @@ def test_slices_of_storages_larger_than_a_block_in_any_order(write, small_blocks
     assert_holds(whole(write([{"row": rows[at]} for at in order])), row=rows[order])
 
 
+@pytest.mark.slow
 def test_more_than_65535_entries():
     values = torch.arange(66_000)
     path = saved([value.clone() for value in values])

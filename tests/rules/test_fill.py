@@ -94,6 +94,7 @@ def test_a_fill_that_cannot_apply_is_refused(samples, fill, problem, remedy):
     assert not remedy or len(load(live(samples), **remedy)[0]) == len(samples)
 
 
+@pytest.mark.slow
 def test_the_command_a_pack_and_launch_take_fill_and_dtype(tmp_path):
     source = saved([{"e": 1 / 3}, {}])
     data_server("pack", source, tmp_path, "--fill", "e=-1", "--dtype", "e=float64")

@@ -141,6 +141,7 @@ def test_a_static_batch_aligns_a_field_that_could_be_per_node_or_per_edge(name, 
     assert_same(batch[name][batch[mask]], torch.cat([graph[name] for graph in graphs]))
 
 
+@pytest.mark.slow
 def test_the_advice_where_memory_is_short_suits_the_command(tmp_path, monkeypatch):
     source, short = saved(GRAPHS * 3000), {"GRAPHFEED_MEMORY_LIMIT": "1M"}
     assert "data-server pack" not in data_server("pack", source, tmp_path / "no", env=short, check=False).stderr

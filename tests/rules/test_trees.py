@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from graphfeed_server.progress import Progress
 from graphfeed_server.rules.packed import Packed, write_pack
+from support.effort import tries
 from support.graphs import assert_same, collate
 from support.loads import GAINED, batches, live, saved, written
 from support.servers import load
@@ -90,7 +91,7 @@ def in_three_files(samples):
 SOURCES = [saved, live, in_three_files, lambda samples: written(pickle.dumps(samples), "data.pkl")]
 
 
-@settings(max_examples=100)
+@settings(max_examples=tries(100))
 @given(
     TREES,
     st.lists(st.booleans(), max_size=8),

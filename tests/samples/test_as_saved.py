@@ -20,6 +20,7 @@ import graphfeed
 from graphfeed import GraphFeedError, Samples, SampleTable
 from graphfeed._samples.reader import compile_reader
 from support.data import shared_file
+from support.effort import tries
 from support.exact import exactly
 from support.generated import RICH, draw_samples, trees
 from support.graphs import assert_same, random_graphs
@@ -53,7 +54,7 @@ def own_copy(value):
     return value
 
 
-@settings(max_examples=200)
+@settings(max_examples=tries(200))
 @given(trees(RICH, ["dict", "ordered", "tuple", "list", "named"]), st.randoms(use_true_random=True))
 def test_generated_samples_come_back_as_they_were(tree, rng):
     samples = draw_samples(tree, rng)
@@ -218,6 +219,7 @@ def test_tu_graphs_are_pygs(tmp_path):
         assert_same(ours, theirs.to_dict())
 
 
+@pytest.mark.slow
 def test_an_object_that_cannot_be_held_is_named_and_can_be_dropped_or_skipped():
     path = saved([{"x": torch.ones(1)}, {"x": torch.ones(2), "tool": types.SimpleNamespace}, {"x": torch.ones(3)}])
     with pytest.raises(GraphFeedError) as caught:

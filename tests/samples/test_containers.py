@@ -16,6 +16,7 @@ from torch.utils.data import ConcatDataset, DataLoader, Dataset, DistributedSamp
 
 import graphfeed
 from graphfeed import GraphFeedError
+from support.effort import tries
 from support.graphs import assert_same, collate
 from support.loads import saved
 
@@ -44,7 +45,7 @@ STEPS = st.one_of(
 )
 
 
-@settings(max_examples=300)
+@settings(max_examples=tries(300))
 @given(st.lists(STEPS, max_size=5))
 def test_views_of_views_hold_what_lists_would(parts, steps):
     ours, theirs = parts["first"], list(range(25))

@@ -154,6 +154,7 @@ def test_saving_samples_says_that_it_writes_a_handle(parts, tmp_path):
     assert_same(torch.load(tmp_path / "few.pt"), random_graphs(200)[:3])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "pattern"), [("data_{}.pt", "data_*.pt"), ("{}/graph.pt", "*/graph.pt")])
 def test_many_small_files_start_few_servers_and_point_to_a_glob_that_works(tmp_path, name, pattern):
     originals = random_graphs(40)

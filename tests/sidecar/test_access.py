@@ -144,6 +144,7 @@ print({{"graphfeed_server", "numba", "torch_geometric"}} & sys.modules.keys())
     assert "llvmlite" in libraries and "libtorch" not in libraries
 
 
+@pytest.mark.slow
 def test_another_user_gets_in_only_by_socket_mode(source):
     if os.getuid():
         lacking("root, to become another user")
@@ -167,6 +168,7 @@ print(*(count(address, transport) for address in sys.argv[1:] for transport in {
             assert run(sys.executable, "-c", code, own.address, shared.address).stdout == "refused refused 2 2\n"
 
 
+@pytest.mark.slow
 def test_twenty_datasets_serve_under_256_descriptors_and_running_out_is_survived(source, graphs):
     server = Server(*(f"d{number}={source}" for number in range(20))).start(wait=False)
     resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (256, 256))

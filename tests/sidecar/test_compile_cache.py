@@ -91,6 +91,7 @@ def edit_unseen(path, old, new):
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variable", [None, "NUMBA_CACHE_DIR"])
 def test_an_edit_compiles_just_what_depends_on_it_and_leaves_no_old_entry(program, variable):
     env = {variable: str(program / "elsewhere")} if variable else {}

@@ -37,6 +37,7 @@ def test_what_the_dockerfile_copies_exists_and_is_not_ignored():
     assert sorted(sources) == sorted(allowed) and all((ROOT / source).exists() for source in sources)
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_the_images_steps_and_composes_commands_train_in_separate_namespaces(tmp_path):
     if os.getuid() or run("unshare", "--mount", "--ipc", "--pid", "--fork", "true", check=False).returncode:

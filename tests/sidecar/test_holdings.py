@@ -289,6 +289,7 @@ def test_a_loading_server_is_waited_for_only_if_it_loads_this_source(gated_sourc
             server.stop()
 
 
+@pytest.mark.slow
 def test_readers_outlive_a_killed_server_whose_successor_may_hold_samples_only(source, graphs):
     with Server(source) as first:
         mapped, remote = (ask(first, source, transport) for transport in TRANSPORTS)
@@ -309,6 +310,7 @@ def test_readers_outlive_a_killed_server_whose_successor_may_hold_samples_only(s
                 read(remote)
 
 
+@pytest.mark.slow
 def test_a_worker_that_is_spawned_after_the_server_has_gone_maps_the_same_memory():
     script = written(SPAWNS, "spawns.py")
     printed = run(sys.executable, script, saved(SAMPLES), new_address()).stdout.split()

@@ -97,6 +97,7 @@ def test_the_signals_that_a_scheduler_sends_to_a_whole_job_spare_the_server(sour
         assert pid_at(server.address) == pid
 
 
+@pytest.mark.slow
 def test_launching_again_replaces_a_killed_server_for_those_who_use_it(source, graphs):
     with graphfeed.launch(source) as first:
         batches = iter(graphfeed.RemoteGraphDataset())
@@ -114,6 +115,7 @@ def test_a_failed_load_raises_its_reason_in_every_caller(source):
         assert isinstance(caller.exception(), graphfeed.GraphFeedError) and "colour" in str(caller.exception())
 
 
+@pytest.mark.slow
 def test_whoever_joins_as_the_server_leaves_gets_one_that_stays(source):
     request = LoadRequest((Source.of(str(source)),))
     lease = Lease(request, 120)
@@ -135,6 +137,7 @@ def test_run_serves_its_command_and_exits_with_its_code(source):
     assert done.returncode == 7 and done.stdout.startswith("ready at") and not os.listdir(private_folder())
 
 
+@pytest.mark.slow
 def test_run_starts_no_command_after_a_failure(source):
     for words, code, message in (
         ([source, "--", "no-such-command"], 127, "no such command"),
@@ -200,6 +203,7 @@ def test_a_terminal_shows_a_bar_and_killing_run_ends_the_load(gated_source):
     assert b"\n" not in shown
 
 
+@pytest.mark.slow
 def test_a_rank_that_mpirun_bound_to_one_core_does_not_bind_the_server(source):
     cores = os.sched_getaffinity(0)
     if len(cores) < 2:

@@ -34,6 +34,7 @@ def test_trainers_may_start_first_and_the_path_may_look_like_a_url(source, graph
             assert {stat.S_IMODE(os.stat(server.address + end).st_mode) for end in ("", ".shm")} == {0o600}
 
 
+@pytest.mark.slow
 def test_a_live_address_is_refused_and_a_crashed_one_is_taken_over(source, graphs):
     with Server(source) as server:
         for lock_was_cleaned_away in (False, True):
@@ -66,6 +67,7 @@ def test_sigterm_stops_a_load_even_inside_code_that_swallows_exceptions(gated_so
     assert not left_beside(server)
 
 
+@pytest.mark.slow
 def test_a_load_is_awaited_past_the_timeout_only_while_it_gets_on(gated_source, tmp_path):
     server = Server(gated_source).start(wait=False)
     try:
@@ -84,6 +86,7 @@ def test_a_load_is_awaited_past_the_timeout_only_while_it_gets_on(gated_source, 
         server.stop()
 
 
+@pytest.mark.slow
 def test_whoever_waits_for_a_load_hears_why_it_failed(gated_source, tmp_path):
     server = Server(gated_source).start(wait=False)
     try:
@@ -120,6 +123,7 @@ def samples():
         wait_until(lambda: is_gone(int(Path(tmp_path, "child").read_text())))
 
 
+@pytest.mark.slow
 def test_a_frozen_dead_or_changed_server_raises(source, graphs, tmp_path):
     def drain(dataset):
         for _ in range(1000):  # past whatever was sent ahead

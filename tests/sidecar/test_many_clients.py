@@ -52,6 +52,7 @@ def bystanders(server, graphs):
         dataset.close()
 
 
+@pytest.mark.slow
 def test_64_streams_each_get_their_own_batches_while_health_answers(server, graphs):
     def job(number):
         whole = server.dataset(batch_size=10 + number, shuffle=True, seed=number, transport=TRANSPORTS[number % 2])
@@ -71,6 +72,7 @@ def test_64_streams_each_get_their_own_batches_while_health_answers(server, grap
         datasets[number].close()
 
 
+@pytest.mark.slow
 def test_10000_abandoned_passes_leak_nothing_on_either_side(server):
     grown = json.loads(run(sys.executable, SCRIPTS / "abandon.py", server.process.pid, env=server.env).stdout)
     for side in grown.values():
@@ -151,6 +153,7 @@ def test_idle_connections_are_capped_and_lock_nobody_out(server, bystanders, gra
         wait_until(lambda: process.num_fds() <= before + 130, 8)  # sooner than they would time out
 
 
+@pytest.mark.slow
 def test_idle_grpc_connections_are_dropped_and_idle_streams_are_not(server, bystanders):
     with connect(server.address) as idle, contextlib.suppress(ConnectionResetError):
         idle.settimeout(100)  # gRPC's own default is 120 s
@@ -158,6 +161,7 @@ def test_idle_grpc_connections_are_dropped_and_idle_streams_are_not(server, byst
             pass
 
 
+@pytest.mark.slow
 def test_forks_during_live_streams_harm_neither_side(server, bystanders):
     done = run(sys.executable, SCRIPTS / "forks.py", env=server.env)
     assert done.stdout == "parent and 6 children are right\n"

@@ -60,6 +60,7 @@ def test_raising_the_limit_that_is_named(tight, raised, flag, transport):
     assert USES[flag](raised.dataset(transport=transport))
 
 
+@pytest.mark.slow
 def test_choosing_another_address_and_pointing_the_variable_at_it(source, tight, tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     for address in (tight.address, tmp_path / "file", tmp_path / "file/s"):
@@ -108,6 +109,7 @@ def test_setting_tmpdir_where_the_private_folder_is_not_private(source, monkeypa
         assert other in data_server("run", source, "--", "data-server", "status", env={"TMPDIR": other}).stdout
 
 
+@pytest.mark.slow
 def test_guarding_a_launch_in_a_script_that_is_its_own_source(tmp_path):
     script, head = tmp_path / "train.py", "import graphfeed\nsamples = [{'y': 7}]\n"
     body = "graphfeed.launch(__file__ + ':samples'); print(graphfeed.RemoteGraphDataset().column('y'))"
@@ -117,6 +119,7 @@ def test_guarding_a_launch_in_a_script_that_is_its_own_source(tmp_path):
     assert run(sys.executable, script).stdout == "[7]\n"
 
 
+@pytest.mark.slow
 def test_a_larger_timeout_or_serve_for_a_load_that_stalls(tmp_path):
     (tmp_path / "slow.py").write_text("import time\ntime.sleep(1)\nsamples = [{'y': 7}]")
     source = f"{tmp_path}/slow.py:samples"

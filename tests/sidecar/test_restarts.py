@@ -6,12 +6,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from support.graphs import save
 from support.servers import Server, torchrun, wait_until
 
 SCRIPTS = Path(__file__).parent / "scripts"
 
 
+@pytest.mark.slow
 def test_twenty_crashes_change_no_batch_and_no_weight(source, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(SCRIPTS.parents[1]), prepend=":")
     restarts = 0
@@ -31,6 +34,7 @@ def test_twenty_crashes_change_no_batch_and_no_weight(source, tmp_path, monkeypa
     assert ranks[0][0]["weights"] == ranks[1][0]["weights"] and ranks[0][0]["batches"] != ranks[1][0]["batches"]
 
 
+@pytest.mark.slow
 def test_two_nodes_see_every_sample_once_and_notice_different_data(source, graphs, tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -36,6 +36,7 @@ def test_the_ring_grows_in_mid_epoch_under_batches_that_are_kept(tmp_path):
         assert_right(batch, graphs)
 
 
+@pytest.mark.slow
 def test_seeks_never_touch_a_kept_batch(server, graphs):
     seeded, kept = random.Random(0), []
     with server.dataset(batch_size=2, shuffle=True) as dataset:

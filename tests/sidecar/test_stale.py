@@ -83,6 +83,7 @@ def launch(tmp_path, monkeypatch):
         yield lambda *arguments, **options: servers.enter_context(graphfeed.launch(*arguments, **options))
 
 
+@pytest.mark.slow
 def test_each_thing_that_a_python_source_reads_counts_and_what_a_job_writes_does_not(launch):
     write(PROJECT)
     np.save("large.npy", np.ones(2 << 20, np.uint8))
@@ -119,6 +120,7 @@ def test_each_thing_that_a_python_source_reads_counts_and_what_a_job_writes_does
     assert set(first_sample().values()) == {2}
 
 
+@pytest.mark.slow
 def test_the_imports_of_a_preprocess_file_and_of_a_trusted_pickle_count(launch):
     write(
         {
@@ -137,6 +139,7 @@ def test_the_imports_of_a_preprocess_file_and_of_a_trusted_pickle_count(launch):
     assert seen == [{"made": 1, "scaled": 1}, {"made": 1, "scaled": 2}, {"made": 2, "scaled": 2}]
 
 
+@pytest.mark.slow
 def test_an_edit_during_a_load_is_seen_without_waiting_for_that_load(launch):
     waits = "import os, time, setting\nopen('began', 'w')\nwhile setting.VALUE == 1 and not os.path.exists('go'):\n"
     write({"slow.py": waits + "    time.sleep(0.01)\nsamples = [{'y': setting.VALUE}]", "setting.py": "VALUE = 1"})

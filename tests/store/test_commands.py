@@ -63,6 +63,7 @@ def test_inspect_shows_each_fields_rule_and_shape_in_a_batch():
     assert_says("\n".join(rows), "name list [batch]", "dropped 1")
 
 
+@pytest.mark.slow
 def test_inspect_as_json_reads_only_up_to_its_limit():
     code = "import itertools\nprint('chatter')\nrows = ({'ids': [0.5] * (at % 3)} for at in itertools.count())\n"
     facts = json.loads(data_server("inspect", f"{written(code, 'rows.py')}:rows", "--limit", 6, "--json").stdout)

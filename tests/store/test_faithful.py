@@ -18,6 +18,7 @@ from graphfeed_common.store_json import store_from_json, store_to_json
 from graphfeed_server.progress import Progress
 from graphfeed_server.store.pack import read_arrays, write_arrays
 from support.data import shared_file
+from support.effort import tries
 from support.exact import exactly
 from support.generated import DTYPES, PLAIN, RICH, SHAPES, draw_samples, random_bits, trees
 from support.graphs import random_graphs
@@ -57,21 +58,21 @@ RANDOMS = st.randoms(use_true_random=True)
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
 
 
-@settings(max_examples=150)
+@settings(max_examples=tries(150))
 @given(trees(RICH, ["dict", "ordered", "tuple", "list"]), st.sampled_from(PICKLING_WRITERS), RANDOMS)
 def test_pickled_samples_come_back(tree, write, rng):
     samples = draw_samples(tree, rng)
     assert_comes_back(write(samples), samples)
 
 
-@settings(max_examples=100)
+@settings(max_examples=tries(100))
 @given(trees(RICH, ["dict", "ordered", "tuple", "list", "named"]), RANDOMS)
 def test_a_python_sources_samples_come_back(tree, rng):
     samples = draw_samples(tree, rng)
     assert_comes_back(live(samples), samples)
 
 
-@settings(max_examples=100)
+@settings(max_examples=tries(100))
 @given(trees(PLAIN, ["dict", "list"]), st.booleans(), RANDOMS)
 def test_json_samples_come_back(tree, as_lines, rng):
     samples = [{"first": 0}, *draw_samples(tree, rng)]
@@ -79,7 +80,7 @@ def test_json_samples_come_back(tree, as_lines, rng):
     assert_comes_back(written(text, "data.json"), samples)
 
 
-@settings(max_examples=30)
+@settings(max_examples=tries(30))
 @given(st.lists(st.tuples(st.sampled_from(DTYPES), SHAPES), min_size=1, max_size=3), RANDOMS)
 def test_the_rows_of_an_npz_come_back(kinds, rng):
     columns = {

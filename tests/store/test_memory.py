@@ -55,6 +55,7 @@ def test_a_limit_that_is_no_size_is_named(monkeypatch):
         memory.available()
 
 
+@pytest.mark.slow
 def test_data_over_the_limit_is_refused_then_packed_and_mapped(tmp_path, monkeypatch):
     monkeypatch.setenv(memory.LIMIT_VARIABLE, "240M")
     source = saved([{"x": torch.full((2**18,), at, dtype=torch.float32)} for at in range(256)])

@@ -149,6 +149,7 @@ for line in sys.stdin:
 """
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_moment_leaves_the_source_and_one_whole_pack(tmp_path):
     source, folder = tmp_path / "new.jsonl", tmp_path / "pack"
     source.write_text(text := '{"a": [1, 2]}\n{"a": [3]}\n')
@@ -179,6 +180,7 @@ def test_a_kill_at_any_moment_leaves_the_source_and_one_whole_pack(tmp_path):
     assert source.read_text() == text
 
 
+@pytest.mark.slow
 def test_inspect_leaves_a_pack_on_disk_and_keeps_to_its_limit(tmp_path):
     def facts(*arguments, **options):
         return json.loads(data_server("inspect", *arguments, "--json", **options).stdout)

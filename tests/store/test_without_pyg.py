@@ -2,6 +2,7 @@
 
 import sys
 
+import pytest
 import torch
 from torch_geometric.data import Data
 
@@ -29,6 +30,7 @@ def hiding(folder, *modules):
     return str(folder)
 
 
+@pytest.mark.slow
 def test_three_files_of_detector_graphs_and_a_pyg_file_are_served_with_no_flags(tmp_path, monkeypatch):
     renamed = [{NAMES[key]: value for key, value in graph.items()} for graph in GRAPHS]
     files = [saved(renamed, f"{name}.pt") for name in ("train", "val", "test")]

@@ -65,6 +65,7 @@ def test_a_rank_is_never_guessed(variables, message, monkeypatch):
         take(RemoteGraphDataset("train"))
 
 
+@pytest.mark.slow
 def test_new_processes_resume_from_any_step_on_any_number_of_ranks():
     def run(ranks, states, stops):
         """For each stop: the ranks' samples, and their state."""
@@ -78,6 +79,7 @@ def test_new_processes_resume_from_any_step_on_any_number_of_ranks():
                 assert_exactly_once([before, after], range(46))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_group", [True, False])
 def test_ranks_that_disagree_are_warned(in_group):
     ranks = on_ranks(2, launched.warnings_of_disagreement, in_group)
@@ -87,12 +89,14 @@ def test_ranks_that_disagree_are_warned(in_group):
         assert messages and all(f"disagree on {setting} (" in message for message in messages)
 
 
+@pytest.mark.slow
 def test_ranks_in_different_epochs_are_warned_once():
     for in_step, apart in on_ranks(2, launched.warnings_of_epochs):
         assert in_step == []
         assert len(apart) == 1 and "their shares overlap" in apart[0]
 
 
+@pytest.mark.slow
 def test_a_rank_goes_on_after_rank_0_has_left():
     assert_two_epochs(on_ranks(2, launched.outlive_rank_0))
 
@@ -117,6 +121,7 @@ def test_a_job_that_is_launched_again_is_not_compared_with_its_last_run():
     assert "disagree on seed (3 and 2)" in join(2, 22, 3)[0]
 
 
+@pytest.mark.slow
 def test_spawned_ranks_share_a_dataset_that_was_used_before(tmp_path):
     dataset, queue = RemoteGraphDataset("train", 3, shuffle=True), mp.get_context("spawn").SimpleQueue()
     assert len(dataset) == len(take(dataset)) == 16
@@ -124,11 +129,13 @@ def test_spawned_ranks_share_a_dataset_that_was_used_before(tmp_path):
     assert_two_epochs([queue.get(), queue.get()])
 
 
+@pytest.mark.slow
 def test_fabric_takes_both_kinds_of_loader():
     for ranks in zip(*on_ranks(2, launched.under_fabric, imports=["lightning.fabric"])):
         assert_two_epochs(ranks)
 
 
+@pytest.mark.slow
 def test_accelerate_leaves_a_dataset_alone_and_may_not_shard_a_loader_again():
     samples, errors = zip(*on_ranks(2, launched.under_accelerate, imports=["accelerate"]))
     assert_exactly_once([samples], range(46))

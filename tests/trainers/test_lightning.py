@@ -52,6 +52,7 @@ def test_two_ranks_share_every_stage_and_get_the_metric_of_one():
     assert [steps_of(dropping, "val", epoch) for epoch in range(2)] == [[[[0, 2, 4]], [[1, 3, 5]]]] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("package", "strategy"), zip(PACKAGES, ["ddp", "ddp_spawn"]))
 def test_ranks_that_lightning_starts_get_their_own_shares(package, strategy, tmp_path):
     ranks = in_new_processes(package, strategy, tmp_path)

@@ -115,6 +115,7 @@ def test_limited_epochs_resume_where_they_stopped(tmp_path):
         assert steps_of(resumed) == steps_of(whole)[stop_of(name) :], name
 
 
+@pytest.mark.slow
 def test_checkpoints_resume_on_other_numbers_of_ranks(tmp_path):
     """An epoch is 4 steps on 4 ranks, and 6 on 3."""
 

@@ -23,6 +23,7 @@ def test_a_loader_without_workers_changes_nothing(make, kind):
     assert [take(loader), take(loader, 16), take(loader)] == [take(bare) for _ in range(3)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("context", "workers"), [("fork", 2), ("spawn", 1)])
 def test_workers_give_each_batch_once_and_need_set_epoch_for_each_shuffled_epoch(make, context, workers):
     dataset, bare = make(rank=1, world_size=2), make(rank=1, world_size=2)
@@ -37,6 +38,7 @@ def test_workers_give_each_batch_once_and_need_set_epoch_for_each_shuffled_epoch
         take(loader)
 
 
+@pytest.mark.slow
 def test_workers_follow_set_epoch_and_need_none_without_a_shuffle(make):
     dataset, bare = make(), make()
     for epoch in range(2):
@@ -71,6 +73,7 @@ def test_a_loader_that_would_batch_again_is_refused(make, workers):
         take(DataLoader(make(shuffle=False), num_workers=workers))
 
 
+@pytest.mark.slow
 def test_a_dataset_of_the_users_may_take_our_batches_apart_for_a_loader(make):
     class Indices(IterableDataset):
         def __iter__(self):

@@ -166,6 +166,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.slow
 def test_spawned_workers_take_a_method_of_the_object_that_holds_the_dataset(tmp_path):
     (tmp_path / "train.py").write_text(_SPAWNING)
     run(sys.executable, "train.py", cwd=tmp_path, env={"PYTHONPATH": str(ROOT / "tests")})

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graphfeed import Budget, GraphFeedError
+from support.effort import tries
 from support.graphs import random_graphs, save
 from support.resume import check_resume, take
 from support.servers import serve_here
@@ -76,7 +77,7 @@ def test_a_stop_at_any_step_resumes_under_any_world_size(make, world_sizes, opti
         check_resume(lambda **place: make(**options, **place), range(46), world_sizes, [stop])
 
 
-@settings(max_examples=25)
+@settings(max_examples=tries(25))
 @given(st.lists(st.integers(1, 4), min_size=4, max_size=4), st.lists(st.integers(0, 1), min_size=3, max_size=3))
 def test_a_view_resumes_again_and_again(served, world_sizes, stops):
     samples = range(45, 0, -2)

@@ -59,6 +59,7 @@ def test_the_recipes_for_views_and_batches():
         assert_exactly_once([steps], range(46))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("heading", SCRIPTS)
 def test_the_recipes_that_are_scripts(heading, tmp_path):
     command = mpirun("train.py") if "mpirun" in heading else [sys.executable, "train.py"]

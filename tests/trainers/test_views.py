@@ -111,6 +111,7 @@ def test_stats_count_what_was_handed_out(dataset):
     assert sum(sizes) <= stats.bytes <= sum(sizes) + 14 * 256
 
 
+@pytest.mark.slow
 def test_ten_million_indices_and_weights_work(dataset):
     indices, weights = np.resize(KEPT, 10_000_000), np.zeros(10_000_000)
     weights[[5, -1]] = 1
