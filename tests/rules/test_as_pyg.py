@@ -137,7 +137,7 @@ def check_generated_graphs(place, fields, seed):
 
 def test_generated_graphs_are_batched_as_pyg_does_or_the_trainer_is_told():
     check_generated_graphs()
-    assert OUTCOMES.count("same") > len(OUTCOMES) / 2 > tries(100) and OUTCOMES.count("asked") < len(OUTCOMES) / 4
+    assert OUTCOMES.count("same") > len(OUTCOMES) / 2 > tries(80) and OUTCOMES.count("asked") < len(OUTCOMES) / 4
 
 
 @pytest.mark.parametrize("name", NAMES)

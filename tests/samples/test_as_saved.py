@@ -207,7 +207,11 @@ def test_the_other_formats_give_samples(tmp_path):
 def test_a_version_1_pack_gives_the_samples_of_its_batches_and_says_so(capfd):
     samples = graphfeed.load(pack := ROOT / "tests/fixtures/pack_v1")
     assert_says(capfd.readouterr().err, "version 1", "pack their source again")
-    for sample, batch in zip(samples, batches(pack, 1), strict=True):
+    present = [position for position, sample in enumerate(samples) if sample is not None]
+    assert 0 < len(present) < len(samples)  # the source's None keeps its place
+    for position, batch in zip(present, batches(pack, 1), strict=True):
+        sample = samples[position]
+        assert batch["sample_index"].tolist() == [position]
         assert sample["tokens"] == batch["tokens"][0].tolist()
         assert_same(sample["graph"]["drug"].x, batch["graph"]["drug"].x)
 

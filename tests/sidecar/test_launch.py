@@ -75,7 +75,7 @@ def test_parts_have_the_names_that_each_caller_expects_of_the_server_that_they_s
     with graphfeed.launch(path) as first, graphfeed.launch({"qm9": path}) as same:
         assert first.address == same.address
         assert [len(graphfeed.RemoteGraphDataset(name)) for name in ("train", "qm9.test")] == [9, 3]
-    assert "no dataset is made of 'version'" in capfd.readouterr().err
+    assert "no dataset is made of version" in capfd.readouterr().err
 
 
 @pytest.mark.parametrize("module", ["made", "folder.made"])
