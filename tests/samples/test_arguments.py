@@ -24,7 +24,7 @@ from support.sharing import servers_of
 def test_each_way_to_ask_uses_the_one_server(running, path, originals, options):
     graphs = graphfeed.load(os.path.relpath(path), **options)
     assert_same(graphs[3], originals[3])
-    assert len(servers_of(path.name)) == 1
+    assert len(servers_of(f"{path.parent.name}/{path.name}")) == 1
 
 
 def test_an_open_file_stands_for_its_path(running, path):
