@@ -12,7 +12,7 @@ import graphfeed
 from . import peers, report
 from .probes import probe
 from .server import Server, proportional_memory
-from .timing import Contender, race, wait_for_quiet
+from .timing import Contender, race
 from .workloads import DETECTOR, FOLDER, MOLECULES, Workload
 
 RANKS, WORKERS, EPOCHS = 4, 2, 3
@@ -31,12 +31,12 @@ class Own(Dataset):
 
 
 def run() -> None:
+    header = ["Graphs", "Store", "Bare processes", "Total", "Over their sum", "With `torch.load`"]
+    title = f"Total PSS of {RANKS} ranks with {WORKERS} workers each, after {EPOCHS} epochs (target)"
+    report.table(title, header, [_memory(MOLECULES), _memory(DETECTOR)])  # first, while this process maps no store
     header = ["Case", "graphfeed", "Beside", "Its rate", "Ratio"]
     rows = [row for workload in (MOLECULES, DETECTOR) for row in _rates(workload)]
     report.table("Your own code, in graphs per second (target)", header, rows)
-    header = ["Graphs", "Store", "Bare processes", "Total", "Over their sum", "With `torch.load`"]
-    title = f"Total PSS of {RANKS} ranks with {WORKERS} workers each, after {EPOCHS} epochs (target)"
-    report.table(title, header, [_memory(MOLECULES), _memory(DETECTOR)])
 
 
 def _row(case: str, ours: Contender, beside: str, theirs: Contender, target: float | None) -> list[object]:
@@ -80,19 +80,12 @@ def _rotated(workload: Workload, graphs: list[Any]) -> list[list[object]]:
 
 def _memory(workload: Workload) -> list[str]:
     """A bare process runs the same loop over a list that holds 64 graphs again and again."""
-    totals = {}
-    for way in ("bare", "graphfeed", "torch"):
-        wait_for_quiet()
-        with contextlib.ExitStack() as stack:
-            arguments = (way, workload.file(), workload.name)
-            ranks = [stack.enter_context(probe("own_dataset", *arguments, rank)) for rank in range(RANKS)]
-            for rank in ranks:
-                rank.answer()
-            processes = psutil.Process().children(recursive=True)  # the server too
-            totals[way] = sum(proportional_memory(each.pid) for each in processes)
+    totals = {way: _total_memory(way, workload) for way in ("bare", "torch")}
     with Server("--samples-only", workload.file()) as server:
         store = server.store_bytes()
-        bare = totals["bare"] + proportional_memory(server.process.pid) - store
+        totals["graphfeed"] = _total_memory("graphfeed", workload, server)
+    with Server("--samples-only", workload.times(3).file()) as empty:
+        bare = totals["bare"] + proportional_memory(empty.process.pid)
     over = report.at_most(totals["graphfeed"] / (store + bare) - 1, 0.15, "{:+.0%}")
     return [
         workload.name,
@@ -100,3 +93,14 @@ def _memory(workload: Workload) -> list[str]:
         over,
         report.megabytes(totals["torch"]),
     ]
+
+
+def _total_memory(way: str, workload: Workload, server: Server | None = None) -> int:
+    arguments = (way, workload.file(), workload.name, server.address if server else "")
+    with contextlib.ExitStack() as stack:
+        ranks = [stack.enter_context(probe("own_dataset", *arguments, rank)) for rank in range(RANKS)]
+        for rank in ranks:
+            rank.answer()
+        processes = [psutil.Process(each.pid) for each in [*ranks, *([server.process] if server else [])]]
+        processes += [worker for each in processes for worker in each.children(recursive=True)]
+        return sum(proportional_memory(each.pid) for each in processes)

@@ -66,7 +66,7 @@ def rank(address: str, number: str, world_size: str) -> None:
     sys.stdin.read()
 
 
-def own_dataset(way: str, path: str, workload_name: str, number: str) -> None:
+def own_dataset(way: str, path: str, workload_name: str, address: str, number: str) -> None:
     import torch
     from torch.utils.data import DistributedSampler
 
@@ -75,6 +75,7 @@ def own_dataset(way: str, path: str, workload_name: str, number: str) -> None:
     from .workloads import WORKLOADS
 
     torch.set_num_threads(1)
+    os.environ["GRAPHFEED_ADDRESS"] = address
     workload = WORKLOADS[workload_name]
     if way == "bare":
         graphs = workload.times(64).flat().graphs() * (workload.count // 64)
