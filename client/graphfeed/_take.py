@@ -1,5 +1,7 @@
 """`take`: one batch of the samples that the user's own sampler has chosen."""
 
+import array
+import contextlib
 from functools import cached_property
 from time import perf_counter
 from typing import Any
@@ -63,7 +65,7 @@ class Taker:
 
     def _checked(self, positions: Any) -> np.ndarray:
         known, indices = self._link.describe(), self._selection.indices
-        count, chosen = known.num_samples if indices is None else len(indices), as_vector(positions, "positions")
+        count, chosen = known.num_samples if indices is None else len(indices), _as_array(positions)
         if not len(chosen):
             raise UsageError("positions is empty. A batch needs at least one sample.")
         if chosen.dtype.kind not in "iu":
@@ -85,6 +87,13 @@ class Taker:
     def _rows(self) -> np.ndarray:
         """Of a view's samples, among the server's."""
         return fetch_column(self._link, "sample_index", None).searchsorted(self._indices)
+
+
+def _as_array(positions: Any) -> np.ndarray:
+    if type(positions) is list and positions and type(positions[0]) is int:  # a sampler's, which numpy reads slowly
+        with contextlib.suppress(TypeError, OverflowError):
+            return np.frombuffer(array.array("q", positions), np.int64)
+    return as_vector(positions, "positions")
 
 
 class OutOfRangeError(UsageError, IndexError):

@@ -11,11 +11,17 @@ from torch.utils.data import DataLoader
 from graphfeed import Budget, GraphFeedError
 from graphfeed_common import ring_client
 from graphfeed_common.address import Address
+from graphfeed_common.batches.recipe import Recipe
 from graphfeed_common.deadline import Deadline
 from graphfeed_protos import graphfeed_pb2 as pb
+from graphfeed_server.collate import collator
+from graphfeed_server.collate.program import Program
+from graphfeed_server.native import address_of
+from graphfeed_server.plan.steps import Share
+from released.sources import CASES
 from support.graphs import assert_right, assert_same, random_graphs, save
 from support.molecules import RINGS
-from support.servers import TRANSPORTS, Server, new_address
+from support.servers import TRANSPORTS, Server, load, new_address
 
 GRAPHS = [None if at in (3, 20) else graph for at, graph in enumerate(random_graphs(40))]
 KEPT = [at for at, graph in enumerate(GRAPHS) if graph]
@@ -66,6 +72,20 @@ def test_it_gives_the_batches_of_a_pass_and_does_not_disturb_one(server, transpo
     assert rings.epoch == 1
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", CASES)
+def test_two_threads_write_the_bytes_that_one_does(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(collator, "PAIR_FROM_BYTES", 0)
+    for dataset in load(*CASES[name].write(tmp_path), **CASES[name].options):
+        Recipe(dataset, program := Program(dataset, None), [], "auto", [])
+        writer, rows = collator.Collator(program), np.array([len(dataset) - 1, 0, 0], np.uint32)
+        writer.use(Share(rows, np.array([0, 3]), np.array([3])))
+        size = writer.measure(0)
+        alone, together = np.full((2, size), 0xAB, np.uint8)
+        assert writer.write_at_once([address_of(together)], size) == writer.write(0, [address_of(alone)], size)
+        assert alone.tobytes() == together.tobytes() != b"\xab" * size
+
+
 @pytest.mark.parametrize("transport", TRANSPORTS)
 def test_batches_that_are_kept_stay_as_they_were_while_larger_ones_follow(server, transport):
     train = server.dataset("train", transport=transport)
@@ -108,6 +128,8 @@ def test_bad_positions_are_refused(server):
     for said, positions in (refused | {"nonzero": [True, False], "flat": 3}).items():
         with pytest.raises(GraphFeedError, match=said):
             train.take(positions)
+    with pytest.raises(GraphFeedError, match="whole numbers"):
+        train.take([0, 1.5])
     assert train.take(np.array([False, True]).nonzero()[0])["sample_index"].tolist() == [1]
     with pytest.raises(GraphFeedError, match=r"dataset\.samples\[i\]"):
         train[0]

@@ -52,15 +52,15 @@ class EditWatch:
 
     def __init__(self) -> None:
         # For each place: how many more times to look at whoever gets the sample from there.
-        self.places: dict[tuple[CodeType, int], int] = {}
+        self.places: dict[tuple[int, int], int] = {}  # by the code's id, since its hash takes as long as it is
+        self._codes: list[CodeType] = []  # so that no other gets one of those ids
         self._warned: set[tuple[CodeType, int]] = set()  # by line, since a place moves when Python specialises it
 
     def look_at(self, frame: FrameType, *, is_call: bool = False) -> None:
         """`frame` is about to get a sample, from a subscript or with `is_call` from a method."""
-        place, places = (frame.f_code, frame.f_lasti), self.places
+        place, places = (id(frame.f_code), frame.f_lasti), self.places
         if place not in places:
-            if len(places) >= _MOST_PLACES:
-                places.clear()
+            self._make_place(frame)
             steps, at = _steps_around(frame)
             name = steps[at].name
             fate = _fate(steps, at + 1) if is_call or name in ("BINARY_SUBSCR", "FOR_ITER") else _Fate.USED
@@ -76,9 +76,9 @@ class EditWatch:
         """`frame` has had this sample from an iterator, and asks for the next."""
         while frame and str(frame.f_globals.get("__name__")).startswith("tqdm"):
             frame = frame.f_back
-        if not frame or (place := (frame.f_code, frame.f_lasti)) in self.places:
+        if not frame or (id(frame.f_code), frame.f_lasti) in self.places:
             return
-        self.places[place] = 0
+        self._make_place(frame)
         steps, at = _steps_around(frame)
         parts = [sample, *sample] if isinstance(sample, tuple) else [sample]
         for target in range(at + 1, len(steps)) if steps[at].name == "FOR_ITER" else ():
@@ -92,6 +92,13 @@ class EditWatch:
                 and any(frame.f_locals.get(step.value) is each for each in parts)
             ):
                 return self._warn(frame)
+
+    def _make_place(self, frame: FrameType) -> None:
+        if len(self.places) >= _MOST_PLACES:
+            self.places.clear()
+            self._codes.clear()
+        self.places[id(frame.f_code), frame.f_lasti] = 0
+        self._codes.append(frame.f_code)
 
     def _warn(self, frame: FrameType) -> None:
         if (line := (frame.f_code, frame.f_lineno)) not in self._warned:

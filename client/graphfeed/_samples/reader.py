@@ -100,6 +100,7 @@ class _Writer:
             first = self._number(Ref(form.start.column, form.start.scale // width))
             part = f"{self.name(rows)}[{first}:{first} + {dims[0]}]"
         else:
+            start = self._variable(start)
             part = f"{self.name(data)}[{start}:{start} + {' * '.join(dims)}].reshape({', '.join(dims)})"
         if form.holder == "python":
             return f"{part}.tolist()"

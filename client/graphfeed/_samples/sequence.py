@@ -61,7 +61,7 @@ class Samples(Sequence[Any], Dataset[Any]):
             shelf, position = self._find(position)
         sample = shelf.read(position)
         frame = sys._getframe(1)
-        if shelf.edits and shelf.edits.places.get((frame.f_code, frame.f_lasti), 1):
+        if shelf.edits and shelf.edits.places.get((id(frame.f_code), frame.f_lasti), 1):
             shelf.edits.look_at(frame)
         if not position % shelf.watch.stride:
             shelf.watch.note(position, sample)

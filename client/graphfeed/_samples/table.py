@@ -45,7 +45,7 @@ class SampleTable(Mapping[Any, Any]):
         if (position := self._position_of(key)) is None:
             raise KeyError(key)
         frame = sys._getframe(1)
-        if self._shelf.edits.places.get((frame.f_code, frame.f_lasti), 1):
+        if self._shelf.edits.places.get((id(frame.f_code), frame.f_lasti), 1):
             self._shelf.edits.look_at(frame)
         return self._read(position)
 

@@ -49,6 +49,18 @@ class Collator:
             second = later.result()  # whatever happens, the targets must outlive its writing
         return first + second if len(first) == half else first
 
+    def write_at_once(self, targets: Sequence[int], room: int) -> list[list[int]]:
+        """As `write` of the first step alone, for a trainer that waits: each core takes half of its arrays."""
+        arguments = (self._share, self._longest, 0, targets[:1], room)
+        if room < PAIR_FROM_BYTES:
+            return self._own.write(*arguments)
+        thread, workspace = self._helper
+        later = thread.submit(workspace.write, *arguments, kernel.FIRST_HALF)
+        try:
+            return self._own.write(*arguments, kernel.SECOND_HALF)
+        finally:
+            later.result()
+
     def measure(self, step: int) -> int:
         self.write(step, [0], -1)
         size = int(self._own.layouts[0, LAYOUT_BYTES])
@@ -73,9 +85,12 @@ class _Workspace:
             capacities[column] = capacity
         self._stage = np.zeros(LINE + STAGE_BYTES + SCRATCH_BYTES, np.uint8)
         stage = address_of(self._stage) // LINE * LINE + LINE
+        self._constants = np.array(
+            [address_of(table), table.itemsize, self._graphs, stage, stage + STAGE_BYTES, kernel.WHOLE], np.int64
+        )
         self._fixed = (
             np.array(program.operations, np.int64).reshape(-1, OPERATION_FIELDS),
-            np.array([address_of(table), table.itemsize, self._graphs, stage, stage + STAGE_BYTES], np.int64),
+            self._constants,
             np.array(program.template, np.int64),
             capacities,
         )
@@ -83,7 +98,10 @@ class _Workspace:
         self._targets = np.empty(MOST_AT_ONCE, np.int64)
         self.layouts = np.empty((MOST_AT_ONCE, len(program.template)), np.int64)
 
-    def write(self, share: Share, longest: int, step: int, targets: Sequence[int], room: int) -> list[list[int]]:
+    def write(
+        self, share: Share, longest: int, step: int, targets: Sequence[int], room: int, part: int = kernel.WHOLE
+    ) -> list[list[int]]:
+        self._constants[kernel.PART] = part
         if longest > self._gathered.shape[1]:
             self._gathered = np.empty((len(self._gathered), longest), np.int64)
         count = len(targets)

@@ -35,7 +35,9 @@ from .pad import dimension, pad
 from .spread import spread
 
 # The places in `constants`.
-TABLE, TABLE_ITEMSIZE, STATIC_GRAPHS, STAGE, SCRATCH = range(5)
+TABLE, TABLE_ITEMSIZE, STATIC_GRAPHS, STAGE, SCRATCH, PART = range(6)
+# Which of a batch's arrays to write, so that two threads can share one.
+WHOLE, FIRST_HALF, SECOND_HALF = range(3)
 
 TOO_MANY_NODES = -1  # in place of a batch's bytes: its int32 index would overflow
 _HUGE = 2.0**56
@@ -72,7 +74,10 @@ def collate_steps(
         if not 0 <= size <= room:
             return done
         streams = size >= _STREAM_FROM and not targets[done] % LINE
+        middle = _start_nearest(operations, layout, size // 2) if constants[PART] != WHOLE else size
         for operation in operations:
+            if (layout[operation[AT]] >= middle) != (constants[PART] == SECOND_HALF):
+                continue
             out = targets[done] + layout[operation[AT]]
             if operation[KIND] < PAD:
                 join(operation, gathered, members, graphs, out, constants[STAGE], constants[SCRATCH], streams)
@@ -149,6 +154,15 @@ def _lay_out(operations: np.ndarray, gathered: np.ndarray, members: int, graphs:
         # At least one spare line: empty arrays get addresses of their own, and whole lines can be written.
         size = int(min(size + length_bytes, _HUGE)) // LINE * LINE + 2 * LINE
     return size
+
+
+@compiled
+def _start_nearest(operations: np.ndarray, layout: np.ndarray, offset: int) -> int:
+    nearest = 0
+    for operation in operations:
+        if abs(layout[operation[AT]] - offset) < abs(nearest - offset):
+            nearest = layout[operation[AT]]
+    return nearest
 
 
 @compiled

@@ -66,7 +66,7 @@ class ChosenFeed:
         return None
 
     def write(self, targets: Sequence[int], room: int) -> list[list[int]]:
-        layouts = self._guard.read(self._collator.write, 0, targets[:1], room)
+        layouts = self._guard.read(self._collator.write_at_once, targets, room)
         self.step += len(layouts)
         return layouts
 
