@@ -7,10 +7,8 @@ import psutil
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-import graphfeed
-
 from . import peers, report
-from .probes import probe
+from .probes import Probe, probe
 from .server import Server, proportional_memory
 from .timing import Contender, race
 from .workloads import DETECTOR, FOLDER, MOLECULES, Workload
@@ -30,10 +28,22 @@ class Own(Dataset):
         return self.graphs[index]
 
 
+class _Apart(Contender):
+    """In a process of its own, because a large list beside it would put off Python's garbage collections."""
+
+    def __init__(self, process: Probe) -> None:
+        super().__init__(())
+        self._process = process
+        process.answer()  # it has loaded and warmed up
+
+    def run_round(self) -> float:
+        return self._process.ask()
+
+
 def run() -> None:
     header = ["Graphs", "Store", "Bare processes", "Total", "Over their sum", "With `torch.load`"]
     title = f"Total PSS of {RANKS} ranks with {WORKERS} workers each, after {EPOCHS} epochs (target)"
-    report.table(title, header, [_memory(MOLECULES), _memory(DETECTOR)])  # first, while this process maps no store
+    report.table(title, header, [_memory(MOLECULES), _memory(DETECTOR)])
     header = ["Case", "graphfeed", "Beside", "Its rate", "Ratio"]
     rows = [row for workload in (MOLECULES, DETECTOR) for row in _rates(workload)]
     report.table("Your own code, in graphs per second (target)", header, rows)
@@ -46,11 +56,13 @@ def _row(case: str, ours: Contender, beside: str, theirs: Contender, target: flo
 
 
 def _rates(workload: Workload) -> list[list[object]]:
-    listed, size, rows = workload.flat().graphs(), workload.batch_size, []
-    loaded = graphfeed.load(workload.file(), map_location="cpu")
+    size, rows = workload.batch_size, []
     for workers in (0, WORKERS):
-        ours, theirs = (Contender(peers.plain(Own(each), size, True, workers)) for each in (loaded, listed))
-        rows.append(_row(f"{workload.name}: `load`, {workers} workers", ours, "a list in RAM", theirs, 0.6))
+        arguments = (workload.file(), workload.name, workers)
+        with probe("own_rates", "graphfeed", *arguments) as loaded, probe("own_rates", "list", *arguments) as in_ram:
+            ours, theirs = _Apart(loaded), _Apart(in_ram)
+            rows.append(_row(f"{workload.name}: `load`, {workers} workers", ours, "a list in RAM", theirs, 0.6))
+    listed = workload.flat().graphs()
     with Server(workload.file()) as server:
         served = server.dataset(None, size)
         taken = Contender(DataLoader(range(workload.count), size, shuffle=True, collate_fn=served.take))

@@ -70,8 +70,10 @@ def own_dataset(way: str, path: str, workload_name: str, address: str, number: s
     import torch
     from torch.utils.data import DistributedSampler
 
+    import graphfeed
+
     from . import peers
-    from .own_code import EPOCHS, RANKS, WORKERS, Own, graphfeed
+    from .own_code import EPOCHS, RANKS, WORKERS, Own
     from .workloads import WORKLOADS
 
     torch.set_num_threads(1)
@@ -90,6 +92,27 @@ def own_dataset(way: str, path: str, workload_name: str, address: str, number: s
     _say({})
     sys.stdin.read()
     del loader  # ends its workers
+
+
+def own_rates(way: str, path: str, workload_name: str, workers: str) -> None:
+    """Answers each line with the rate of one round."""
+    import torch
+
+    import graphfeed
+
+    from . import peers
+    from .own_code import Own
+    from .timing import Contender
+    from .workloads import WORKLOADS
+
+    torch.set_num_threads(1)
+    workload = WORKLOADS[workload_name]
+    graphs = graphfeed.load(path, map_location="cpu") if way == "graphfeed" else workload.flat().graphs()
+    contender = Contender(peers.plain(Own(graphs), workload.batch_size, True, int(workers)))
+    _say(contender.run_round())
+    for _ in sys.stdin:
+        _say(contender.run_round())
+    del contender  # ends its workers
 
 
 def _load(source: str) -> Any:

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import multiprocessing
 import os
 import pickle
 import shlex
@@ -41,6 +42,19 @@ def test_workers_read_the_one_copy_and_never_change_it(graphs, originals, method
     own = set(stores_mapped())
     stores = assert_workers_read(graphs[:60], originals[:60], method, epochs=2)
     assert stores and stores <= own
+
+
+def test_only_a_loaders_worker_leaves_what_it_inherited_out_of_its_collections(graphs):
+    def is_collected(_=None):
+        return any(each is inherited for each in gc.get_objects())
+
+    inherited = [graphs]
+    loader = DataLoader(graphs[:1], num_workers=1, multiprocessing_context="fork", collate_fn=is_collected)
+    assert list(loader) == [False] and is_collected()
+    trainer = multiprocessing.get_context("fork").Process(target=lambda: os._exit(7 * is_collected()))
+    trainer.start()
+    trainer.join()
+    assert trainer.exitcode == 7
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])

@@ -4,6 +4,7 @@ The fields of an origin are a stored format. Add new ones at the end, with a def
 """
 
 import dataclasses
+import os
 import weakref
 from typing import Any, NamedTuple
 
@@ -13,11 +14,13 @@ from graphfeed_common.source_identity import identity_of
 from graphfeed_protos.errors import DataChangedError
 
 from .._transport.holding import holding_of_dataset
+from .collector import spare_inherited_objects
 from .opened import Opened
 from .servers import Wanted
 
 # What this process has mapped. Loading a source twice, or unpickling its handle, maps it no second time.
 mapped: "weakref.WeakValueDictionary[Origin, Opened]" = weakref.WeakValueDictionary()
+os.register_at_fork(after_in_child=lambda: spare_inherited_objects() if mapped else None)
 
 
 class DatasetOrigin(NamedTuple):
