@@ -1,5 +1,7 @@
 """Plans within limits on nodes, edges and graphs."""
 
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -77,3 +79,15 @@ def test_log_normal_graphs_fill_their_batches_and_load_eight_ranks_evenly(count,
         assert (loads <= limits).all()
         assert heaviest <= 1.02
         assert fill >= 0.93
+
+
+def test_a_sample_has_its_place_in_the_epochs_own_order_also_where_another_was_drawn():
+    sizes, redrawn = np.random.default_rng(0).integers(3, 20, 40), 0
+    for seed, world_size, earlier in itertools.product(range(40), (1, 3), ((), ((2, 2),))):
+        planner = budget_planner(sampling := Sampling(40, True, seed), sizes, [30], world_size)
+        shares = [planner.share(rank, 0, earlier) for rank in range(world_size)]
+        for share in shares:
+            real = share.real.sum()
+            assert (sampling.order(0)[share.places[:real] + share.consumed] == share.samples[:real]).all()
+        redrawn += (np.diff(shares[0].places.astype(int)) < 0).any()
+    assert redrawn

@@ -109,7 +109,7 @@ class BudgetPlanner:
     def share(self, rank: int, epoch: int, earlier: Legs = ()) -> Share:
         world_sizes = [*(world_size for world_size, _ in earlier), self.world_size]
         first = BudgetPlanner(self.sampling, self.limits, world_sizes[0], self.room) if earlier else self
-        order, found = first._whole_epoch(epoch)
+        order, found, is_redrawn = first._whole_epoch(epoch)
         for (_, steps), world_size in zip(earlier, world_sizes[1:]):
             order = _after(order, found.ends, steps)
             if not len(order):
@@ -117,18 +117,28 @@ class BudgetPlanner:
             found = _shortest_cut(order, self.limits, world_size)
             if self.room and not self.room.is_left_by(order, found, world_size):
                 found = _shortest_cut(order, self.room.limits, world_size)
-        return replace(budget.share_of(order, found, rank), consumed=self.sampling.length - len(order))
+        share = replace(budget.share_of(order, found, rank), consumed=self.sampling.length - len(order))
+        return self._placed_in_own_order(share, epoch) if is_redrawn else share
 
-    def _whole_epoch(self, epoch: int) -> tuple[np.ndarray, budget.Cut]:
+    def _placed_in_own_order(self, share: Share, epoch: int) -> Share:
+        """Places seed a transform, and whether an order fits depends on the ranks. Weights draw other samples too."""
+        if self.sampling.cumulative_weights is not None:
+            return share
+        places = np.asarray(share.places) + share.consumed
+        own = np.argsort(self.sampling.order(epoch))[share.samples]
+        return replace(share, places=np.where(places < self.sampling.length, own, places), consumed=0)
+
+    def _whole_epoch(self, epoch: int) -> tuple[np.ndarray, budget.Cut, bool]:
+        """With whether that is another order than the epoch's own."""
         steps = self.steps_per_epoch
         for each in [*((epoch, attempt) for attempt in range(_ATTEMPTS)), (0, self._fitting_probe)]:
             order = self.sampling.order(*each)
             if found := self._cut(order, steps):
-                return order, found
+                return order, found, each != (epoch, 0)
         # Dealing is greedy, so the probe may fit the room's limits and yet not the wider ones.
         found = budget.cut(order, self.room.limits, self.world_size, steps) if self.room else None
         assert found, "the probe order fitted when the step count was fixed"
-        return order, found
+        return order, found, True
 
     def _cut(self, order: np.ndarray, steps: int) -> budget.Cut | None:
         found = budget.cut(order, self.limits, self.world_size, steps)
