@@ -3,9 +3,14 @@
 from collections.abc import Iterable
 from typing import Any, Literal
 
-# A `Data`; or in a `HeteroData`, an edge type, or else a node type or the graph's own attributes.
 # Beside its attributes, a Batch notes how it was joined, and a joined graph, the nodes of each part.
 BATCH_NOTES, NODE_COUNTS = ("_slice_dict", "_inc_dict", "_num_graphs"), "_num_nodes"
+# All that PyG itself puts in the `__dict__` of a graph or of its stores.
+INTERNALS = frozenset(
+    {"_mapping", "_parent", "_key", "_cached_attr", "_edge_attrs", "_edge_attr_cls", "_tensor_attr_cls", NODE_COUNTS}
+    | {"_store", "_global_store", "_node_store_dict", "_edge_store_dict", *BATCH_NOTES}
+)
+# A `Data`; or in a `HeteroData`, an edge type, or else a node type or the graph's own attributes.
 Place = Literal["data", "edges", "nodes"]
 
 NODE_COUNT = "num_nodes"

@@ -10,6 +10,9 @@ from .caching import cache
 # Under this key, the Graph of a PyG subclass says how that class batches each attribute: an array that holds 0 for
 # stacking or else 1 plus the dimension, and then what each row is offset by. It is empty for anything stranger.
 SUBCLASS_ANSWERS = "__pyg__"
+# Under this key, a container for graphfeed.load has the attributes that are not its items, such as `data._weight`.
+# A graph's are those of its store, and under this key again, those of the object itself.
+OWN_ATTRIBUTES = "__attributes__"
 # The saved class of a defaultdict, for each factory that is kept.
 DEFAULTDICTS = {f"collections:defaultdict({kind.__name__})": kind for kind in (dict, list, set, int, float, str)}
 

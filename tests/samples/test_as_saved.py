@@ -171,6 +171,12 @@ Row = collections.namedtuple("Row", "graph label")
 class Event:
     hits: object
     energy: float
+
+    def __post_init__(self):
+        object.__setattr__(self, "norm", self.hits.sum())
+
+class Tagged(dict):
+    split = "train"
 """
 
 
@@ -181,7 +187,9 @@ def test_the_users_own_classes_come_back(tmp_path, monkeypatch):
     pair = own.Pair(x_s=torch.rand(3), edge_index_s=torch.tensor([[0], [2]]), num_nodes=1)
     events = TemporalData(src=torch.arange(3), dst=torch.arange(3), t=torch.arange(3))
     parts = {"rows": [own.Row(pair, 1)] * 3, "events": [own.Event(torch.ones(2), 0.1)] * 3, "times": [events] * 3}
-    loaded = graphfeed.load(saved(parts), weights_only=False)
+    (tagged := own.Tagged(x=torch.ones(1))).split = "test"
+    loaded = graphfeed.load(saved(parts | {"tagged": [tagged] * 3}), weights_only=False)
+    assert (loaded["events"][1].norm, loaded["tagged"][1].split, list(loaded["tagged"][1])) == (2, "test", ["x"])
     assert_as_saved(loaded["rows"][2], parts["rows"][2])
     assert Batch.from_data_list([row.graph for row in loaded["rows"]]).edge_index_s.tolist() == [[0, 3, 6], [2, 5, 8]]
     assert type(loaded["events"][0]) is own.Event
@@ -242,3 +250,42 @@ def test_no_code_runs_unless_weights_only_is_false(tmp_path):
     with pytest.raises(GraphFeedError, match="weights_only=False"):
         graphfeed.load(saved([collections.OrderedDict(x=Touches())]))
     assert not (tmp_path / "ran").exists()
+
+
+def graphs_with_more_than_attributes():
+    plain = Data(x=torch.rand(2, 1), edge_index=torch.tensor([[0], [1]]))
+    weighted, typed = plain.clone(), HeteroData(a={"x": torch.rand(2, 1)})
+    batches = [Batch.from_data_list([each, each]) for each in (plain, typed)]
+    weighted._weight, weighted.__dict__["origin"], typed["a"]._note = torch.tensor(2.5), "lab", "kept"
+    typed.get_node_store("empty"), typed.get_edge_store("a", "to", "empty")
+    return [weighted, typed, *batches]
+
+
+@pytest.mark.parametrize("is_from_code", [False, True])
+def test_pyg_graphs_keep_private_attributes_empty_types_and_being_a_batch(is_from_code):
+    path = saved(originals := graphs_with_more_than_attributes())
+    code = f"import torch\ndef graphs(): return torch.load({str(path)!r}, weights_only=False)"
+    weighted, typed, *joined = graphfeed.load(f"{written(code, 'mine.py')}:graphs" if is_from_code else path)
+    assert (weighted._weight, vars(weighted)["origin"], typed["a"]._note) == (2.5, "lab", "kept")
+    assert_same(weighted.to_dict(), originals[0].to_dict())
+    assert typed.metadata() == (["a", "empty"], [("a", "to", "empty")])
+    for batch, original in zip(joined, originals[2:], strict=True):
+        assert type(batch) is type(original) and len(batch) == 2
+        assert_same(batch.to_dict(), original.to_dict())
+        assert_same(batch[1].to_dict(), original[1].to_dict())
+
+
+def test_a_server_of_batches_is_not_asked_for_samples_that_it_has_trimmed():
+    path = saved(graphs_with_more_than_attributes()[:1] * 3)
+    with graphfeed.launch(path):
+        assert next(iter(graphfeed.RemoteGraphDataset(batch_size=3))).num_graphs == 3
+        assert graphfeed.load(path)[0]._weight == 2.5
+
+
+def test_a_masked_array_is_refused_by_name_and_preprocess_can_fill_it():
+    path = saved([{"a": np.ma.array([at, 99], mask=[False, True])} for at in range(3)])
+    with pytest.raises(GraphFeedError) as caught:
+        graphfeed.load(path, weights_only=False)
+    assert_says(str(caught.value), "sample 0", "field a", "masked array", "preprocess")
+    fill = written("def fill(sample): return {'a': sample['a'].filled(-1)}", "mine.py")
+    assert graphfeed.load(path, weights_only=False, preprocess=f"{fill}:fill")[2]["a"].tolist() == [2, -1]

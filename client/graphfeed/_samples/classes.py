@@ -12,12 +12,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from graphfeed_common import stored_values
-from graphfeed_common.sample_types import DEFAULTDICTS, SUBCLASS_ANSWERS
+from graphfeed_common.pyg_names import BATCH_NOTES, NODE_COUNTS
+from graphfeed_common.sample_types import DEFAULTDICTS, OWN_ATTRIBUTES, SUBCLASS_ANSWERS
 from graphfeed_protos.errors import GraphFeedError
 
 Maker = Callable[[Any], Any]  # takes a fresh dict or list, and may keep it
 _ALWAYS_IMPORTED = ("collections", "torch_geometric")
-_NODE_COUNTS = "_num_nodes"  # of the graphs that a collated one holds; PyG keeps it beside the attributes
+_BESIDE_ATTRIBUTES = frozenset([SUBCLASS_ANSWERS, OWN_ATTRIBUTES, NODE_COUNTS, *BATCH_NOTES])
 
 
 class TypeStore(dict[Any, Any]):
@@ -90,11 +91,10 @@ def _graph_maker(kind: str, saved_class: str, found: Any) -> Maker:
 
     def make(attributes: dict[str, Any]) -> Any:
         graph, store = new(cls), new(store_class)
-        attributes.pop(SUBCLASS_ANSWERS, None)
         store.__dict__.update(of_store, _mapping=attributes, _parent=weakref.ref(graph))
-        if _NODE_COUNTS in attributes:
-            store.__dict__[_NODE_COUNTS] = attributes.pop(_NODE_COUNTS)
         graph.__dict__.update(own, _store=store)
+        if not _BESIDE_ATTRIBUTES.isdisjoint(attributes):
+            _move_private(attributes, store, graph)
         return graph
 
     return make
@@ -106,17 +106,33 @@ def _hetero_graph(cls: Any, base: Any, attributes: dict[Any, Any]) -> Any:
     types = {key: attributes.pop(key) for key, value in list(attributes.items()) if type(value) is TypeStore}
     stores = [graph.get_edge_store(*key) if isinstance(key, tuple) else graph.get_node_store(key) for key in types]
     for store, own in zip([graph._global_store, *stores], [attributes, *types.values()]):
-        own.pop(SUBCLASS_ANSWERS, None)
-        if _NODE_COUNTS in own:
-            store.__dict__[_NODE_COUNTS] = own.pop(_NODE_COUNTS)
+        _move_private(own, store, graph)
         store._mapping.update(own)
     return graph
 
 
+def _move_private(attributes: dict[Any, Any], store: Any, graph: Any) -> None:
+    """Out of a store's attributes, to where PyG keeps them."""
+    attributes.pop(SUBCLASS_ANSWERS, None)
+    private = attributes.pop(OWN_ATTRIBUTES, {})
+    graph.__dict__.update(private.pop(OWN_ATTRIBUTES, {}))
+    if BATCH_NOTES[0] in attributes:
+        object.__setattr__(graph, "__class__", _batch_class(graph.__class__))
+    notes = {key: attributes.pop(key, None) for key in (NODE_COUNTS, *BATCH_NOTES)}
+    store.__dict__.update(private, **{key: note for key, note in notes.items() if note is not None})
+
+
+@functools.cache
+def _batch_class(graph_class: type) -> type:
+    from torch_geometric.data import Batch
+
+    return type(Batch(_base_cls=graph_class))
+
+
 def _dataclass(cls: Any, fields: dict[str, Any]) -> Any:
     """Without its __init__, which has run once already."""
-    instance = object.__new__(cls)
-    for name, value in fields.items():
+    instance, own = object.__new__(cls), fields.pop(OWN_ATTRIBUTES, {})
+    for name, value in (fields | own).items():
         object.__setattr__(instance, name, value)
     return instance
 
@@ -124,9 +140,11 @@ def _dataclass(cls: Any, fields: dict[str, Any]) -> Any:
 def _mapping(cls: Any, items: dict[Any, Any]) -> Any:
     if not hasattr(cls, "__setitem__"):
         return cls(items)
-    mapping = cls()
+    mapping, own = cls(), items.pop(OWN_ATTRIBUTES, {})
     for key, value in items.items():
         mapping[key] = value
+    for name, value in own.items():
+        object.__setattr__(mapping, name, value)
     return mapping
 
 

@@ -13,7 +13,7 @@ from graphfeed_common.store import Arrays, Encoded, SparseTensors
 from graphfeed_common.stored_values import Encoder
 from graphfeed_protos.dtypes import DTYPES
 
-from ..readers.samples import CHUNK_SAMPLES, SparseTensor, TensorArray, as_array
+from ..readers.samples import CHUNK_SAMPLES, SparseTensor, TensorArray, as_array, keeps_as_saved
 from .buffer import Buffer
 from .columns import Columns
 from .context import Context
@@ -125,6 +125,8 @@ class LateEncoder(Encoder):
     def resolve(self, value: Any) -> Any:
         if type(value) is SparseTensor:
             return SparseTensor(value.layout, as_array(value.indices), as_array(value.values), value.shape)
+        if isinstance(value, np.ma.MaskedArray) and keeps_as_saved():  # a batch gets a list, with None for the masked
+            raise TypeError("it is a masked array")
         return as_array(value)
 
 

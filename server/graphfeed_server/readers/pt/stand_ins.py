@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from graphfeed_common.pyg_names import BATCH_NOTES
-from graphfeed_common.sample_types import standing_for_defaultdict
+from graphfeed_common.pyg_names import BATCH_NOTES, INTERNALS
+from graphfeed_common.sample_types import OWN_ATTRIBUTES, standing_for_defaultdict
 from graphfeed_protos.dtypes import DTYPES
 from graphfeed_protos.errors import LoadError
 
@@ -100,12 +100,15 @@ class _PygStorage(Graph):
         self.update(_present(state["_mapping"]))
         if "_num_nodes" in state:
             self["_num_nodes"] = state["_num_nodes"]
+        if not INTERNALS.issuperset(state) and keeps_as_saved():
+            self[OWN_ATTRIBUTES] = {key: value for key, value in state.items() if key not in INTERNALS}
 
 
 class _PygData(Graph):
     def __setstate__(self, state: Any) -> None:
         if "_store" in state:
             self.update(state["_store"])
+            _take_own_attributes(self, state)
             return
         count = state.get("__num_nodes__")  # PyG 1 kept the attributes on the object itself
         self.update(_present({key: value for key, value in state.items() if not key.startswith("__")}))
@@ -119,7 +122,8 @@ class _PygHeteroData(HeteroGraph):
     def __setstate__(self, state: Any) -> None:
         self.update(state["_global_store"])
         for stores in (state["_node_store_dict"], state["_edge_store_dict"]):
-            self.update({key: store for key, store in stores.items() if store})
+            self.update({key: store for key, store in stores.items() if store or keeps_as_saved()})
+        _take_own_attributes(self, state)
 
 
 class _PygBatch(_PygData, SavedBatch):
@@ -132,6 +136,12 @@ class _PygHeteroBatch(_PygHeteroData, SavedBatch):
     def __setstate__(self, state: Any) -> None:
         super().__setstate__(state)
         _take_notes(self, state["_global_store"].notes)
+
+
+def _take_own_attributes(graph: Graph, state: Any) -> None:
+    if not INTERNALS.issuperset(state) and keeps_as_saved():
+        own = {key: value for key, value in state.items() if key not in INTERNALS}
+        graph[OWN_ATTRIBUTES] = {**graph.get(OWN_ATTRIBUTES, {}), OWN_ATTRIBUTES: own}
 
 
 def _take_notes(batch: SavedBatch, notes: tuple[Any, ...]) -> None:

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from graphfeed_common.caching import cache
-from graphfeed_common.pyg_names import BATCH_NOTES, NODE_COUNTS
-from graphfeed_common.sample_types import SUBCLASS_ANSWERS, standing_for, standing_for_defaultdict
+from graphfeed_common.pyg_names import BATCH_NOTES, INTERNALS, NODE_COUNTS
+from graphfeed_common.sample_types import OWN_ATTRIBUTES, SUBCLASS_ANSWERS, standing_for, standing_for_defaultdict
 from graphfeed_common.store import saved_class_of
 
 from ...limits import MAX_NESTING
@@ -78,10 +78,13 @@ class Snapshots:
         if isinstance(value, list | tuple):
             self._bytes += 8 * len(value)
             return _with_each(value, self.convert, depth)
+        original = value
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         if isinstance(value, Mapping):
             mapping = {key: self.convert(item, depth + 1) for key, item in value.items()}
+            if kind is not dict and (own := _beside_items(original, value)) and keeps_as_saved():
+                mapping[OWN_ATTRIBUTES] = self.convert(own, depth + 1)
             if kind is defaultdict:
                 return standing_for_defaultdict(getattr(value, "default_factory", None))(mapping)
             return mapping if kind is dict else _stand_in_for(kind)(mapping)
@@ -114,23 +117,30 @@ class Snapshots:
         return SparseTensor.from_compressed(layout, indices[0], indices[1], values, tuple(tensor.shape))
 
     def _convert_pyg(self, data: Any, depth: int) -> Graph:
-        def convert_store(store: Any, kind: type[Graph]) -> Graph:
+        def convert_store(store: Any, kind: type[Graph], of_object: dict[str, Any]) -> Graph:
             graph = kind({key: self.convert(value, depth + 1) for key, value in store.items() if value is not None})
             if NODE_COUNTS in vars(store) and keeps_as_saved():
                 graph[NODE_COUNTS] = self.convert(vars(store)[NODE_COUNTS], depth + 1)
+            own = _beside_internals(store)
+            if of_object:
+                own[OWN_ATTRIBUTES] = of_object
+            if own and keeps_as_saved():
+                graph[OWN_ATTRIBUTES] = self.convert(own, depth + 1)
             if (answers := answers_of(data, store)) is not None:
                 graph[SUBCLASS_ANSWERS] = answers
             return graph
 
         own_class, is_batch = _class_of_graph(type(data))
         if not hasattr(data, "_global_store"):
-            graph = convert_store(data._store, standing_for(Graph, own_class))
+            graph = convert_store(data._store, standing_for(Graph, own_class), _beside_internals(data))
             if counts_own_nodes(data) and not keeps_as_saved():
                 graph["num_nodes"] = int(data.num_nodes)
         else:
-            graph = convert_store(data._global_store, standing_for(HeteroGraph, own_class))
+            graph = convert_store(data._global_store, standing_for(HeteroGraph, own_class), _beside_internals(data))
             stores = [*data.node_items(), *data.edge_items()]
-            graph.update({key: convert_store(store, Graph) for key, store in stores if len(store)})
+            graph.update(
+                {key: convert_store(store, Graph, {}) for key, store in stores if len(store) or keeps_as_saved()}
+            )
         if is_batch and keeps_as_saved():
             graph.update({name: self.convert(getattr(data, name, None), depth + 1) for name in BATCH_NOTES})
         if SUBCLASS_ANSWERS in graph:
@@ -143,6 +153,21 @@ class Outermost(Snapshots):
 
     def convert(self, value: Any, depth: int = 0) -> Any:
         return value if depth else super().convert(value)
+
+
+def _beside_internals(pyg_object: Any) -> dict[str, Any]:
+    return {key: value for key, value in vars(pyg_object).items() if key not in INTERNALS}
+
+
+def _beside_items(container: Any, items: Mapping[Any, Any]) -> dict[str, Any]:
+    """Of a dataclass or a mapping. A mapping's private attributes are its workings, which `__init__` sets up again."""
+    kind, own = type(container), getattr(container, "__dict__", {})
+    if saved_class_of(kind) or not saved_class_of(_stand_in_for(kind)):  # a stand-in, or it comes back as a dict
+        return {}
+    if dataclasses.is_dataclass(kind):
+        return {key: value for key, value in own.items() if key not in items}
+    workings = ["data"] if isinstance(container, UserDict) else []
+    return {key: value for key, value in own.items() if key not in items and key not in workings and key[:1] != "_"}
 
 
 @cache
