@@ -10,6 +10,7 @@ import sys
 import numpy as np
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # imported later, it keeps gloo's threads alive, which can abort the exit
 from demo_model import GraphClassifier
 from torch.nn.parallel import DistributedDataParallel
 

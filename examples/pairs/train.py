@@ -5,6 +5,7 @@ data-server run dataset.py:splits -- torchrun --standalone --nproc-per-node 2 tr
 """
 
 import torch.distributed as dist
+import torch.distributed.nn  # noqa: F401 (imported later, it keeps gloo's threads alive, which can abort the exit)
 from model import fit_and_test
 
 from graphfeed import RemoteGraphDataset

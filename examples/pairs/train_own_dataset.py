@@ -10,6 +10,7 @@ import argparse
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # imported later, it keeps gloo's threads alive, which can abort the exit
 from dataset import splits
 from model import fit_and_test
 from torch.utils.data import DistributedSampler

@@ -11,6 +11,7 @@ import os
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # imported later, it keeps gloo's threads alive, which can abort the exit
 from torch import nn
 
 from graphfeed import RemoteGraphDataset

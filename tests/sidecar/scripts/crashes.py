@@ -10,6 +10,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # imported later, it keeps gloo's threads alive, which can abort the exit
 
 from graphfeed import RemoteGraphDataset
 from graphfeed_common import ring_client
