@@ -104,7 +104,7 @@ def is_same(ours, theirs):
 OUTCOMES = []
 
 
-@settings(max_examples=tries(300))
+@settings(max_examples=tries(400))
 @given(st.sampled_from([Data, Data, Data, Stacking, "a", EDGE, None]), FIELDS, st.integers(0, 99))
 def check_generated_graphs(place, fields, seed):
     torch.manual_seed(seed)
@@ -137,7 +137,7 @@ def check_generated_graphs(place, fields, seed):
 
 def test_generated_graphs_are_batched_as_pyg_does_or_the_trainer_is_told():
     check_generated_graphs()
-    assert OUTCOMES.count("same") > len(OUTCOMES) / 2 > tries(80) and OUTCOMES.count("asked") < len(OUTCOMES) / 4
+    assert OUTCOMES.count("same") > len(OUTCOMES) / 2 > tries(100) and OUTCOMES.count("asked") < len(OUTCOMES) / 4
 
 
 @pytest.mark.parametrize("name", NAMES)
