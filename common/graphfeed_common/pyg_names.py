@@ -1,12 +1,12 @@
 """What PyG's own `Data` and `HeteroData` do with an attribute, by its name alone. The tests compare this with PyG."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 # Beside its attributes, a Batch notes how it was joined, and a joined graph, the nodes of each part.
 BATCH_NOTES, NODE_COUNTS = ("_slice_dict", "_inc_dict", "_num_graphs"), "_num_nodes"
 # All that PyG itself puts in the `__dict__` of a graph or of its stores.
-INTERNALS = frozenset(
+_INTERNALS = frozenset(
     {"_mapping", "_parent", "_key", "_cached_attr", "_edge_attrs", "_edge_attr_cls", "_tensor_attr_cls", NODE_COUNTS}
     | {"_store", "_global_store", "_node_store_dict", "_edge_store_dict", *BATCH_NOTES}
 )
@@ -46,3 +46,8 @@ def node_data_among(keys: Iterable[Any]) -> list[str]:
 def is_added_by_batch(key: Any) -> bool:
     """A `Batch` gains `batch` and `ptr`, and with `follow_batch`, such as `x_s_batch` and `x_s_ptr`."""
     return str(key).rpartition("_")[2] in ("batch", PTR)
+
+
+def beside_internals(state: Mapping[str, Any]) -> dict[str, Any]:
+    """What the user has put in the `__dict__` of a graph or a store. Nearly always nothing, which is quick to see."""
+    return {} if _INTERNALS.issuperset(state) else {key: value for key, value in state.items() if key not in _INTERNALS}

@@ -106,7 +106,8 @@ def _hetero_graph(cls: Any, base: Any, attributes: dict[Any, Any]) -> Any:
     types = {key: attributes.pop(key) for key, value in list(attributes.items()) if type(value) is TypeStore}
     stores = [graph.get_edge_store(*key) if isinstance(key, tuple) else graph.get_node_store(key) for key in types]
     for store, own in zip([graph._global_store, *stores], [attributes, *types.values()]):
-        _move_private(own, store, graph)
+        if not _BESIDE_ATTRIBUTES.isdisjoint(own):
+            _move_private(own, store, graph)
         store._mapping.update(own)
     return graph
 

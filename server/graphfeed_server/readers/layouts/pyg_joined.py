@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from graphfeed_common import pyg_names
-from graphfeed_common.pyg_names import EDGE_INDEX, NODE_COUNT, Place
+from graphfeed_common.pyg_names import EDGE_INDEX, NODE_COUNT, NODE_COUNTS, Place
 from graphfeed_protos.errors import LoadError
 
 from ...limits import MAX_NESTING
 from ..samples import Graph, HeteroGraph, SparseTensor, as_array
 from .rows import PYTHON_REMEDY, is_array, listed
 
-_NODE_COUNTS = "_num_nodes"
 _OWN_ATTRIBUTES = "_global_store"  # where `HeteroData.to_dict` puts what belongs to no type
 _REMEDY = f"Save a plain list of the graphs with torch.save(list(dataset), ...), {PYTHON_REMEDY}"
 
@@ -51,7 +50,7 @@ def warn_of_later_attributes(batch: Any, slices: dict[Any, Any], warn: Callable[
         for name, store in types.items()
         for key in store
         if key not in (slices if name is None else slices.get(name, ()))
-        and not (key in (NODE_COUNT, _NODE_COUNTS, *types) or pyg_names.is_added_by_batch(key))
+        and not (key in (NODE_COUNT, NODE_COUNTS, *types) or pyg_names.is_added_by_batch(key))
     ]
     if later:
         warn(
@@ -111,7 +110,7 @@ def _only_graph(data: Graph) -> Graph:
     for key, store in _stores(data).items():
         graph[key] = type(store)(store)
     for store in (graph, *_stores(graph).values()):
-        counts = _node_counts(store.pop(_NODE_COUNTS, None), _NODE_COUNTS)
+        counts = _node_counts(store.pop(NODE_COUNTS, None), NODE_COUNTS)
         if counts and len(counts) > 1:
             raise LoadError(f"it has node counts for {len(counts)} graphs, but no slices.\n{_REMEDY}")
         if counts:
@@ -163,7 +162,7 @@ class _Separator:
             if key in types:
                 of_type: Place = "edges" if isinstance(key, tuple) else "nodes"
                 parts[key] = self._store(value, slices.get(key, {}), _part(increments, key), field + ".", of_type)
-            elif key == _NODE_COUNTS:
+            elif key == NODE_COUNTS:
                 if counts := _node_counts(value, field):
                     self._agree(len(counts), field)
                     parts[NODE_COUNT] = counts

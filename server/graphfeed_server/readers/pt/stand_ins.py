@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from graphfeed_common.pyg_names import BATCH_NOTES, INTERNALS
+from graphfeed_common.pyg_names import BATCH_NOTES, NODE_COUNTS, beside_internals
 from graphfeed_common.sample_types import OWN_ATTRIBUTES, standing_for_defaultdict
 from graphfeed_protos.dtypes import DTYPES
 from graphfeed_protos.errors import LoadError
@@ -98,10 +98,10 @@ class _PygStorage(Graph):
         if "_slice_dict" in state:
             self.notes = tuple(map(state.get, BATCH_NOTES))
         self.update(_present(state["_mapping"]))
-        if "_num_nodes" in state:
-            self["_num_nodes"] = state["_num_nodes"]
-        if not INTERNALS.issuperset(state) and keeps_as_saved():
-            self[OWN_ATTRIBUTES] = {key: value for key, value in state.items() if key not in INTERNALS}
+        if NODE_COUNTS in state:
+            self[NODE_COUNTS] = state[NODE_COUNTS]
+        if (own := beside_internals(state)) and keeps_as_saved():
+            self[OWN_ATTRIBUTES] = own
 
 
 class _PygData(Graph):
@@ -115,7 +115,7 @@ class _PygData(Graph):
         rows = getattr(self.get("x"), "shape", ())[:1]
         # PyG 1 never showed the count as an attribute, so it becomes a field only where x does not say the same.
         if count is not None and rows != (sum(count) if isinstance(count, list) else count,):
-            self["_num_nodes" if isinstance(count, list) else "num_nodes"] = count
+            self[NODE_COUNTS if isinstance(count, list) else "num_nodes"] = count
 
 
 class _PygHeteroData(HeteroGraph):
@@ -139,8 +139,7 @@ class _PygHeteroBatch(_PygHeteroData, SavedBatch):
 
 
 def _take_own_attributes(graph: Graph, state: Any) -> None:
-    if not INTERNALS.issuperset(state) and keeps_as_saved():
-        own = {key: value for key, value in state.items() if key not in INTERNALS}
+    if (own := beside_internals(state)) and keeps_as_saved():
         graph[OWN_ATTRIBUTES] = {**graph.get(OWN_ATTRIBUTES, {}), OWN_ATTRIBUTES: own}
 
 

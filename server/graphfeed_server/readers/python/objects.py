@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from graphfeed_common.caching import cache
-from graphfeed_common.pyg_names import BATCH_NOTES, INTERNALS, NODE_COUNTS
+from graphfeed_common.pyg_names import BATCH_NOTES, NODE_COUNTS, beside_internals
 from graphfeed_common.sample_types import OWN_ATTRIBUTES, SUBCLASS_ANSWERS, standing_for, standing_for_defaultdict
 from graphfeed_common.store import saved_class_of
 
@@ -121,7 +121,7 @@ class Snapshots:
             graph = kind({key: self.convert(value, depth + 1) for key, value in store.items() if value is not None})
             if NODE_COUNTS in vars(store) and keeps_as_saved():
                 graph[NODE_COUNTS] = self.convert(vars(store)[NODE_COUNTS], depth + 1)
-            own = _beside_internals(store)
+            own = beside_internals(vars(store))
             if of_object:
                 own[OWN_ATTRIBUTES] = of_object
             if own and keeps_as_saved():
@@ -131,12 +131,13 @@ class Snapshots:
             return graph
 
         own_class, is_batch = _class_of_graph(type(data))
+        of_graph = beside_internals(vars(data))
         if not hasattr(data, "_global_store"):
-            graph = convert_store(data._store, standing_for(Graph, own_class), _beside_internals(data))
+            graph = convert_store(data._store, standing_for(Graph, own_class), of_graph)
             if counts_own_nodes(data) and not keeps_as_saved():
                 graph["num_nodes"] = int(data.num_nodes)
         else:
-            graph = convert_store(data._global_store, standing_for(HeteroGraph, own_class), _beside_internals(data))
+            graph = convert_store(data._global_store, standing_for(HeteroGraph, own_class), of_graph)
             stores = [*data.node_items(), *data.edge_items()]
             graph.update(
                 {key: convert_store(store, Graph, {}) for key, store in stores if len(store) or keeps_as_saved()}
@@ -153,10 +154,6 @@ class Outermost(Snapshots):
 
     def convert(self, value: Any, depth: int = 0) -> Any:
         return value if depth else super().convert(value)
-
-
-def _beside_internals(pyg_object: Any) -> dict[str, Any]:
-    return {key: value for key, value in vars(pyg_object).items() if key not in INTERNALS}
 
 
 def _beside_items(container: Any, items: Mapping[Any, Any]) -> dict[str, Any]:
