@@ -377,7 +377,7 @@ class RemoteGraphDataset(IterableDataset[Any]):
         >>> train.stats().batches
         3
         """
-        return Stats(self._counters.batches, self._counters.bytes, self._counters.wait_seconds)
+        return self._counters.stats()
 
     def close(self) -> None:
         """Lets go of the connection, as does leaving a `with` block. Batches stay valid, and a later pass reconnects.

@@ -16,6 +16,7 @@ from graphfeed_protos.methods import LAYOUT_BYTES
 
 from .._distributed import peers, ranks
 from .._distributed.position import Position
+from .._info import Stats
 from .._transport.base import RawBatch
 from .._transport.link import Link
 from .delivery import Delivery
@@ -28,6 +29,9 @@ class Counters:
     batches = 0
     bytes = 0
     wait_seconds = 0.0
+
+    def stats(self) -> Stats:
+        return Stats(self.batches, self.bytes, self.wait_seconds)
 
 
 def warn(dataset: str, messages: Any, stacklevel: int = 4) -> None:
