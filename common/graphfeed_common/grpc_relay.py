@@ -31,7 +31,7 @@ class _Helper:
         with theirs:  # a session of its own, so that a Ctrl-C reaches only us
             command = [sys.executable, "-m", __name__]
             self.process = subprocess.Popen(command, stdin=theirs.fileno(), env=environment, start_new_session=True)
-        self.connection = frames.FrameSocket(ours)
+        self.connection = ring_client.Connection(ours)
 
     def end(self) -> None:
         self.connection.close()

@@ -8,6 +8,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from . import interrupts
+
 HUGE_PAGE = 2 << 20
 MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)
 _MAP_FIXED = 0x10
@@ -46,7 +48,8 @@ class Mapping:
 
     def replace_with_zeros(self, start: int, size: int, *, writable: bool) -> None:
         """These pages become this process's own, at the same addresses."""
-        _map(self.address + start, size, _protection(writable), mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED)
+        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | MAP_NORESERVE | _MAP_FIXED
+        _map(self.address + start, size, _protection(writable), flags)
 
 
 def advise(address: int, size: int, advice: int) -> bool:
@@ -65,6 +68,7 @@ def _map(address: int | None, size: int, protection: int, flags: int, descriptor
     return mapped
 
 
+@interrupts.finalizer
 def _unmap(address: int, size: int, first: list[Callable[[], object]]) -> None:
     for action in first:
         action()

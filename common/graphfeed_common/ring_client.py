@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import math
 import socket
 from typing import Any
 
@@ -12,6 +13,20 @@ from graphfeed_protos.methods import UNARY_METHODS
 
 from .address import Address
 from .deadline import Deadline
+from .interrupts import LONGEST_WAIT
+
+
+class Connection(frames.FrameSocket):
+    """It waits in short pieces, so that no Ctrl-C lies unseen for long."""
+
+    def receive(self, timeout: float | None) -> list[Any]:
+        left = math.inf if timeout is None else timeout
+        while left > LONGEST_WAIT:
+            try:
+                return frames.FrameSocket.receive(self, LONGEST_WAIT)
+            except TimeoutError:
+                left -= LONGEST_WAIT
+        return frames.FrameSocket.receive(self, left)
 
 
 def call(address: Address, method: str, request: Any, deadline: Deadline) -> Any:
@@ -30,7 +45,7 @@ def begin_call(address: Address, method: str, request: Any, deadline: Deadline) 
         raw = socket.socket(socket.AF_UNIX)
     except OSError as error:
         raise explain(address, error) from None
-    connection = frames.FrameSocket(raw, takes_descriptors=True)
+    connection = Connection(raw, takes_descriptors=True)
     try:
         raw.connect(address.ring_path)
         # A server that refuses hangs up before it has read everything. Its reason can still be read.

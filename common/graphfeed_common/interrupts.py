@@ -1,0 +1,36 @@
+"""Keeps a Ctrl-C from being lost or late.
+
+Python raises KeyboardInterrupt only in the main thread, and only between two of its instructions. So a signal that
+comes just before a wait, or that another thread takes, lies unseen until that wait ends. And where Python cannot pass
+an exception on, as in a finalizer, it prints it and goes on.
+"""
+
+import _thread
+import contextlib
+import functools
+import time
+from collections.abc import Callable
+from typing import ParamSpec
+
+P = ParamSpec("P")
+LONGEST_WAIT = 0.25  # seconds; a longer wait is cut into such pieces
+_RETURN_SECONDS = 0.05
+
+
+def finalizer(function: Callable[P, object]) -> Callable[P, None]:
+    """For `__del__`, a weak reference's callback or a fork's hook: a Ctrl-C during it comes again after it."""
+
+    @functools.wraps(function)
+    def guarded(*arguments: P.args, **keywords: P.kwargs) -> None:
+        try:
+            function(*arguments, **keywords)
+        except KeyboardInterrupt:
+            with contextlib.suppress(RuntimeError):  # the process is ending anyway
+                _thread.start_new_thread(_interrupt_soon, ())
+
+    return guarded
+
+
+def _interrupt_soon() -> None:
+    time.sleep(_RETURN_SECONDS)
+    _thread.interrupt_main()
