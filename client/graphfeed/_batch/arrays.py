@@ -1,5 +1,6 @@
 """A batch's arrays as tensors, each with a storage object of its own."""
 
+import weakref
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,6 +10,8 @@ from graphfeed_protos import graphfeed_pb2 as pb
 from graphfeed_protos.dtypes import DTYPES, carrier
 from graphfeed_protos.errors import GraphFeedError
 from graphfeed_protos.methods import LAYOUT_ARRAYS
+
+from .._transport.base import Parts
 
 
 class Arrays:
@@ -27,10 +30,13 @@ class Arrays:
                 self._recast.append((number, getattr(torch, array.dtype)))
             at += 1 + array.ndim
 
-    def views(self, buffer: np.ndarray, layout: list[int]) -> list[torch.Tensor]:
+    def views(self, buffer: np.ndarray, layout: list[int], parts: Parts | None = None) -> list[torch.Tensor]:
         # Not views of one tensor, which would share a version counter and be saved whole.
-        from_numpy, ndarray = torch.from_numpy, np.ndarray
-        tensors = [from_numpy(ndarray(layout[shape], dtype, buffer, layout[at])) for shape, dtype, at in self._places]
+        ndarray = np.ndarray
+        arrays = [ndarray(layout[shape], dtype, buffer, layout[at]) for shape, dtype, at in self._places]
+        if parts is not None:
+            parts += [*map(weakref.ref, arrays)]
+        tensors = [*map(torch.from_numpy, arrays)]
         for number, dtype in self._recast:
             tensors[number] = tensors[number].view(dtype)
         return tensors

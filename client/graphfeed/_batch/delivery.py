@@ -42,8 +42,9 @@ class Delivery:
         return self._a_batch_ahead(self._feeder, raws) if self._feeder else map(self._at_once, raws)
 
     def _at_once(self, raw: RawBatch) -> Any:
-        buffer, layout, _, must_copy = raw
-        parts: list[Any] = (self._arrays.copies if must_copy else self._arrays.views)(buffer, layout)
+        buffer, layout, _, must_copy, followed = raw
+        arrays = self._arrays
+        parts: list[Any] = arrays.copies(buffer, layout) if must_copy else arrays.views(buffer, layout, followed)
         if self.device.type != "cpu":
             parts = [
                 part.clone() if stays else part.to(self.device) for part, stays in zip(parts, self._arrays.on_host)

@@ -1,6 +1,7 @@
 """What a transport offers. It raises UnavailableError for whatever another attempt might mend."""
 
 import os
+import weakref
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -13,12 +14,16 @@ from graphfeed_protos.errors import GraphFeedError
 
 from .._distributed.position import Position
 
+Parts = list["weakref.ref[np.ndarray]"]
+
 
 class RawBatch(NamedTuple):
     buffer: np.ndarray  # a slot of the ring is held for as long as this, or a view of it, lives
     layout: list[int]
     ring: Mapping | None = None
     must_copy: bool = False  # the ring is running low, so the user may not keep this slot
+    # To be filled, in one step, with every array that is made over the buffer. Until then all of the buffer is in use.
+    parts: Parts | None = None
 
 
 def wants_grpc(address: Address, transport: str) -> bool:

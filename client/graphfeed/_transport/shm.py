@@ -2,13 +2,12 @@
 
 Each batch is made of views of one array over its slot. A weak reference to that array tells when the last
 view has died, and the slot is then released with the next request. Two slots always stay free of the
-user: once all others are kept, batches are copied out.
+user: once all others are kept, batches are copied out. Once a ring has ended, `loans` frees what no tensor is in.
 """
 
 import contextlib
 import errno
 import os
-import weakref
 from collections import deque
 from typing import Any
 
@@ -20,13 +19,17 @@ from graphfeed_common.deadline import Deadline
 from graphfeed_common.mapping import Mapping
 from graphfeed_protos import frames
 from graphfeed_protos import graphfeed_pb2 as pb
-from graphfeed_protos.errors import error_from_wire
+from graphfeed_protos.errors import UnavailableError, error_from_wire
 
 from .._distributed.position import Position
 from . import forks
 from .base import RawBatch, out_of_step
+from .loans import Ledger, Loan
 
 _SPARE_SLOTS = 2
+# Following a batch's arrays one by one costs a microsecond. That is spared for small batches that are soon dropped.
+_FOLLOWED_FROM_BYTES = 1 << 17
+_LENT_IN_A_PLAIN_LOOP = 2
 _new = tuple.__new__  # a named tuple's own constructor runs Python code
 
 
@@ -42,11 +45,6 @@ class ShmTransport:
         return ShmStream(self._address, connection, pb.StreamHeader.FromString(reply), start)
 
 
-class _Loan(weakref.ref[np.ndarray]):
-    __slots__ = ("slot",)
-    slot: int
-
-
 class _Ring:
     def __init__(self, descriptor: int, number: int, slots: int, slot_bytes: int, group: int) -> None:
         try:
@@ -57,9 +55,10 @@ class _Ring:
         # Memoryviews, because numpy would make a view of an array's slice refer to the whole array.
         whole = self.mapping.array().data
         self.slots = [whole[start : start + slot_bytes] for start in range(0, len(whole), slot_bytes)]
-        self.loans: dict[int, _Loan] = {}
-        forks.lent_slots[self.mapping] = self.loans
-        self.ended: deque[_Loan] = deque()  # appended to by whichever thread drops the last view
+        self.most_unfollowed = _LENT_IN_A_PLAIN_LOOP if slot_bytes < _FOLLOWED_FROM_BYTES else 0
+        self.ledger = forks.ledgers[self.mapping] = Ledger(self.mapping, slot_bytes)
+        self.loans = self.ledger.loans
+        self.ended: deque[Loan] = deque()  # appended to by whichever thread drops the last view
         self.releasable: list[int] = []
 
 
@@ -90,22 +89,33 @@ class ShmStream:
         if epoch != position.epoch or step != position.step:
             raise out_of_step(epoch, step, position)
         ring = self._ring
-        assert ring
-        buffer = np.frombuffer(ring.slots[slot], np.uint8)
-        ring.loans[slot] = loan = _Loan(buffer, ring.ended.append)
-        loan.slot = slot
-        return _new(RawBatch, (buffer, layout, ring.mapping, len(ring.loans) - len(ring.ended) > ring.most_kept))
+        if ring:
+            buffer = np.frombuffer(ring.slots[slot], np.uint8)
+            loan, lent = Loan(buffer, ring.ended.append), len(ring.loans) - len(ring.ended) + 1
+            loan.slot = slot
+            loan.parts = parts = [] if lent > ring.most_unfollowed else None
+            ring.loans[slot] = loan
+            if ring is self._ring:  # or it has ended before the loan was on record, and the slot is wiped
+                return _new(RawBatch, (buffer, layout, ring.mapping, lent > ring.most_kept, parts))
+        raise UnavailableError("The dataset was closed while it fetched a batch.")
 
     @property
     def lends_memory(self) -> bool:
         return bool(self._ring and any(loan() is not None for loan in list(self._ring.loans.values())))
 
     def close(self) -> None:
-        self._ring = None
         with contextlib.suppress(OSError):
             self._connection.close()
+        self._replace_ring(None)
 
-    disown = close
+    def disown(self) -> None:
+        self._ring = None
+        self.close()
+
+    def _replace_ring(self, ring: _Ring | None) -> None:
+        former, self._ring = self._ring, ring
+        if former:
+            former.ledger.end()
 
     def _seek(self, position: Position, timeout: float) -> None:
         if self._ring:
@@ -150,6 +160,6 @@ class ShmStream:
         elif frame[0] == frames.RING:
             if not connection.descriptors:
                 raise OSError(errno.EMFILE, "the kernel dropped the ring's descriptor")
-            self._ring = _Ring(connection.descriptors.popleft(), *frame[1:])
+            self._replace_ring(_Ring(connection.descriptors.popleft(), *frame[1:]))
         elif frame[0] == frames.ERROR:
             raise error_from_wire(*frame[1:])
