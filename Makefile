@@ -9,6 +9,9 @@ DATA ?=
 ARGS ?=
 COMPOSE ?= docker compose
 GPU ?=
+# Other people's environments, each made with micromamba from two files in tests/versions/.
+VERSIONS ?= oldest middle newest
+VERSIONS_FOLDER ?= .venv-versions
 
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
@@ -39,6 +42,12 @@ bench: $(BENCH_VENV)/.installed
 
 up:
 	$(COMPOSE) -f docker/compose.yaml $(if $(GPU),-f docker/compose.gpu.yaml) up --build --exit-code-from trainer
+
+.PRECIOUS: $(VERSIONS_FOLDER)/%/.installed
+$(VERSIONS_FOLDER)/%/.installed: tests/versions/%.yml tests/versions/%.txt
+	micromamba create -q -y -p $(abspath $(@D)) -f $<
+	$(@D)/bin/python -m pip install -q -e . -r tests/versions/$*.txt
+	touch $@
 
 $(VENV)/.installed: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)

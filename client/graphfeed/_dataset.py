@@ -19,16 +19,22 @@ from ._batch.session import Counters, Session, warn
 from ._changes.session import ChangingSession, samples_at
 from ._distributed import ranks
 from ._distributed import selection as selections
-from ._distributed.position import Cursor, Position, has_spare_nodes
+from ._distributed.cursor import Claim, Cursor, Epochs, Reader
+from ._distributed.position import Position
 from ._distributed.selection import Selection
+from ._distributed.state import has_spare_nodes, read_state, write_state
 from ._info import DatasetInfo, Stats, field_info
-from ._integrations import lightning, loaders
+from ._integrations import hugging_face, lightning, lightning_fit, loaders
 from ._integrations.pyg_transforms import warn_of_pyg_transform
+from ._integrations.remade import Origin, remade_warnings
 from ._options import Budget, Settings, whole_number
+from ._pass import Pass, Steps
 from ._samples import Samples
 from ._take import Taker
 from ._transport.column import fetch_column
 from ._transport.link import Link
+
+_TO_THE_LOOP = 5  # the stack level of the user's `for`, for a warning as a pass opens
 
 
 class RemoteGraphDataset(IterableDataset[Any]):
@@ -66,6 +72,8 @@ class RemoteGraphDataset(IterableDataset[Any]):
     _keeps_one_spare_node = False  # true once a state from the static plan of version 0.1 has been loaded
     _taker: Taker | None = None
     _samples: Samples | None = None
+    _origin: Origin | None = None
+    _lengths_read: frozenset[tuple[int, int]] = frozenset()  # each with its world size, since the latest pass
 
     def __init__(
         self,
@@ -121,43 +129,11 @@ class RemoteGraphDataset(IterableDataset[Any]):
         self._place_when_pickled: tuple[int, int] | None = None
         self._plan_settings: dict[str, str] | None = None
         self._keeps_one_spare_node = False
+        self._origin, self._lengths_read = Origin.here(self._origin), frozenset()
 
     def __iter__(self) -> Iterator[Any]:
         loaders.check_caller(self)
-        return self._run_pass()
-
-    def _run_pass(self) -> Iterator[Any]:
-        """A generator, so the epoch is settled at the first `next`: Lightning calls `iter` before `set_epoch`."""
-        settings, cursor, counters = self._settings, self._cursor, self._counters
-        if not loaders.yields_here(self, cursor, self._depends_on_epoch):
-            return
-        session, device = self._current_session(), resolve_device(settings.device)
-        world_size = session.place[1]
-        lightning.restart_validation()
-        fit = lightning.find_fit(self, cursor)
-        if fit and fit.is_fetching:
-            warn(self._link.describe().dataset, fit.settle_position(world_size))
-            session = self._current_session()  # that may have loaded a state, and with it another plan
-        start = cursor.begin_pass(world_size)
-        if start is None:
-            return
-        steps, moves = session.begin(start), cursor.moves
-        if fit and fit.is_fetching:
-            fit.expect(steps - start.step)
-        warn(self._link.describe().dataset, cursor.repeat_warnings(self._is_random))
-        if start.step > steps:
-            raise UsageError(f"This state is past the epoch's end: step {start.step} of {steps}. Load it unchanged.")
-        cursor.last = start._replace(step=max(steps - 1, 0))
-        if start.step == steps:
-            cursor.advance(Position(start.epoch + 1), world_size)
-        for following, batch in zip(start.after_each(steps), session.batches(start, steps, device, counters)):
-            if settings.transform:
-                batch = settings.transform(batch)
-            # Before the yield: a trainer that knows our length never asks for one batch more.
-            if cursor.moves == moves:
-                cursor.advance(following, world_size)
-            counters.batches += 1
-            yield batch
+        return Pass(self._open_pass, self._settings.transform, self._cursor, self._counters)
 
     def __len__(self) -> int:
         """The steps in an epoch: the same on every rank and in every epoch.
@@ -165,7 +141,9 @@ class RemoteGraphDataset(IterableDataset[Any]):
         >>> len(RemoteGraphDataset("train", batch_size=4))
         3
         """
-        return self._current_session().steps_per_epoch
+        session = self._current_session()
+        self._lengths_read |= {(session.steps_per_epoch, session.place[1])}
+        return session.steps_per_epoch
 
     def __bool__(self) -> bool:
         return True  # without asking the server for a length
@@ -199,7 +177,8 @@ class RemoteGraphDataset(IterableDataset[Any]):
         """
         epoch = whole_number("epoch", epoch, 0)
         loaders.check_caller(self)  # accelerate calls this on every rank, but may iterate on only one
-        if fit := lightning.find_fit(self, self._cursor):
+        hugging_face.follow_resume(self._cursor)
+        if fit := lightning_fit.find_fit(self, self._cursor):
             fit.load_unread_state()
             epoch = self.epoch if fit.resumes_mid_epoch else epoch
             fit.keep_epoch_open()
@@ -217,12 +196,12 @@ class RemoteGraphDataset(IterableDataset[Any]):
         >>> state["epoch"], state["step"]
         (0, 1)
         """
-        if self._cursor.is_with_workers and not get_worker_info():
+        if self._cursor.reader is Reader.WORKER and not get_worker_info():
             raise UsageError(f"Only the loader's worker knows how far this epoch has got. {loaders.NO_WORKERS}")
-        fit, fingerprint = lightning.find_fit(self, self._cursor), self._link.describe().fingerprint
-        return self._cursor.save(
-            fingerprint, dict(self._settings_of_plan()), repeat_latest=bool(fit and fit.is_mid_step)
-        )
+        fit, description = lightning_fit.find_fit(self, self._cursor), self._link.describe()
+        warn(description.dataset, self._cursor.save_warnings(), 3)
+        state = self._cursor.save(repeat_latest=bool(fit and fit.is_mid_step))
+        return write_state(state, description.fingerprint, dict(self._settings_of_plan()))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass go on from a saved position, under any world size. Call it on every rank.
@@ -237,8 +216,8 @@ class RemoteGraphDataset(IterableDataset[Any]):
         keeps_one, settings = not has_spare_nodes(state), self._settings_of_plan()
         if keeps_one != self._keeps_one_spare_node and self._spare_nodes():
             settings = plan_settings(self._request(keeps_one))
-        self._cursor.restore(state, description.dataset, description.fingerprint, settings)
-        fit = lightning.find_fit(self, self._cursor)
+        self._cursor.restore(read_state(state, description.dataset, description.fingerprint, settings))
+        fit = lightning_fit.find_fit(self, self._cursor)
         if settings != self._plan_settings:
             former = len(self) if fit else 0
             self._keeps_one_spare_node, self._plan_settings, self._session = keeps_one, settings, None
@@ -414,6 +393,59 @@ class RemoteGraphDataset(IterableDataset[Any]):
     @property
     def _depends_on_epoch(self) -> bool:
         return self._is_random or self._settings.changes_samples
+
+    def _open_pass(self) -> tuple[Claim, Steps] | None:
+        cursor = self._cursor
+        if not loaders.yields_here(self, cursor, self._depends_on_epoch):
+            return None
+        world_size, device = self._current_session().place[1], resolve_device(self._settings.device)
+        name = self._link.describe().dataset
+        hugging_face.follow_resume(cursor)
+        lightning_fit.restart_validation()
+        fit = lightning_fit.find_fit(self, cursor)
+        if fit and fit.is_fetching:
+            warn(name, fit.settle_position(world_size), _TO_THE_LOOP)
+        if not (claim := cursor.begin_pass(world_size)):
+            return None
+        session, start = self._current_session(), claim.position  # a state may have brought another plan
+        fetched = start._replace(epoch=0) if lightning.is_overfitting() else start
+        steps = session.begin(fetched)
+        if fit and fit.is_fetching:
+            fit.expect(steps - start.step)
+        warn(name, [*self._repeat_warnings(session), *self._length_warnings(session)], _TO_THE_LOOP)
+        if start.step > steps:
+            raise UsageError(f"This state is past the epoch's end: step {start.step} of {steps}. Load it unchanged.")
+        cursor.last = start._replace(step=max(steps - 1, 0))
+        if start.step == steps:
+            cursor.advance(claim, Position(start.epoch + 1))
+            return None
+        return claim, zip(start.after_each(steps), session.batches(fetched, steps, device, self._counters))
+
+    def _repeat_warnings(self, session: Session) -> list[str]:
+        cursor, settings = self._cursor, self._settings
+        messages = cursor.repeat_warnings(self._is_random)
+        begins_by_itself = cursor.epochs is Epochs.AUTOMATIC and not cursor.is_restored and not cursor.epoch
+        if not (begins_by_itself and self._is_random and self._origin) or lightning.trainer_place():
+            return messages
+        if ranks.is_restarted():
+            messages.append(
+                "this job has been restarted, and this dataset begins at epoch 0. If the model goes on from a "
+                "checkpoint, it sees earlier orders again: call load_state_dict() or set_epoch() first."
+            )
+        # Other weights still get the same random numbers.
+        plan = tuple(value for name, value in self._settings_of_plan().items() if name != "weights")
+        delivery = str(settings.fields), settings.format, settings.transport, settings.num_workers, session.place
+        return messages + remade_warnings(self._origin, (self._link.describe().fingerprint, plan, delivery), cursor)
+
+    def _length_warnings(self, session: Session) -> list[str]:
+        read, self._lengths_read, world_size = self._lengths_read, frozenset(), session.place[1]
+        return [
+            f"len() gave {length:,} steps for a world size of {size}, but this pass is for {world_size}, where an "
+            f"epoch has {session.steps_per_epoch:,}. A schedule that was sized by it is wrong. Read len() once the "
+            "process group exists, or pass world_size=. Under Lightning, use trainer.estimated_stepping_batches."
+            for length, size in sorted(read)
+            if size != world_size and length != session.steps_per_epoch
+        ]
 
     def _view(self, selection: Selection, **changes: Any) -> "RemoteGraphDataset":
         settings = dataclasses.replace(self._settings, **changes)

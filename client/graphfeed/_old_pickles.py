@@ -4,7 +4,7 @@ import sys
 
 from . import _options
 from ._batch import session
-from ._distributed import position, selection
+from ._distributed import cursor, selection
 
-_MOVED = {"_position": position, "_selection": selection, "_session": session, "_settings": _options}
+_MOVED = {"_position": cursor, "_selection": selection, "_session": session, "_settings": _options}
 sys.modules.update({f"graphfeed.{name}": module for name, module in _MOVED.items()})

@@ -1,24 +1,28 @@
 """A Lightning trainer that records which samples it saw."""
 
-import importlib
+import importlib.metadata
+import importlib.util
 import json
 import os
 import sys
 import warnings
 from pathlib import Path
 
+import pytest
 import torch
 from torch.utils.data import DataLoader
 
 from graphfeed import Budget, RemoteGraphDataset
 from support.servers import ROOT, run
 
+# The oldest environment has only the second.
+PACKAGES = ["lightning.pytorch"] * bool(importlib.util.find_spec("lightning")) + ["pytorch_lightning"]
+SAVES_LOADERS = not importlib.metadata.version("pytorch-lightning").startswith(("2.0.", "2.1."))
+
 
 def wrap(dataset, kind):
     if kind == "stateful":
-        from torchdata.stateful_dataloader import StatefulDataLoader
-
-        return StatefulDataLoader(dataset, batch_size=None)
+        return pytest.importorskip("torchdata.stateful_dataloader").StatefulDataLoader(dataset, batch_size=None)
     return dataset if kind == "bare" else DataLoader(dataset, batch_size=None, num_workers=int(kind == "workers"))
 
 
@@ -43,7 +47,7 @@ class Recording:
             assert self.trainer.estimated_stepping_batches
         return torch.optim.SGD(self.parameters(), 0.1)
 
-    def training_step(self, batch):
+    def training_step(self, batch, batch_index):
         batch = batch[0] if isinstance(batch, list) else batch
         self.note("train", batch)
         return self.weight * batch["x"].mean()
@@ -55,11 +59,11 @@ class Recording:
             self.note("val", batch)
         self.log("metric", batch["sample_index"].double().square().mean().float(), sync_dist=True)
 
-    def test_step(self, batch):
+    def test_step(self, batch, batch_index):
         self.note("test", batch)
         self.log("metric", batch["sample_index"].double().square().mean().float(), sync_dist=True)
 
-    def predict_step(self, batch):
+    def predict_step(self, batch, batch_index):
         self.note("predict", batch)
 
     def on_train_epoch_start(self):
@@ -84,7 +88,7 @@ def make_trainer(package, **options):
 
 
 def fit(
-    package="lightning.pytorch",
+    package=PACKAGES[0],
     loader="bare",
     estimate=False,
     save=None,

@@ -6,12 +6,11 @@ import pytest
 
 from graphfeed import GraphFeedError, RemoteGraphDataset
 from support.forked import on_ranks
-from support.lightning_runs import Recording, fit, fit_each, in_new_processes, make_trainer, wrap
+from support.lightning_runs import PACKAGES, Recording, fit, fit_each, in_new_processes, make_trainer, wrap
 from support.resume import assert_exactly_once
 
 pytestmark = pytest.mark.usefixtures("served")
 
-PACKAGES = ["lightning.pytorch", "pytorch_lightning"]
 MEAN_SQUARE = sum(index**2 for index in range(10)) / 10
 
 
@@ -92,11 +91,10 @@ def test_a_trainer_on_one_device_gets_every_sample_under_any_launcher(loader, mo
 
 @pytest.mark.parametrize("loader", ["bare", "plain", "stateful"])
 def test_a_search_for_the_learning_rate_takes_nothing_from_the_fit(loader, tmp_path):
-    from lightning.pytorch.tuner import Tuner
-
+    tuner = importlib.import_module(f"{PACKAGES[0]}.tuner")
     model, train = make_model(), wrap(RemoteGraphDataset("train", 3, shuffle=True), loader)
     trainer = make_trainer(PACKAGES[0], max_epochs=2, default_root_dir=tmp_path)
-    Tuner(trainer).lr_find(model, train, num_training=21, early_stop_threshold=None, update_attr=False)
+    tuner.Tuner(trainer).lr_find(model, train, num_training=21, early_stop_threshold=None, update_attr=False)
     model.events.clear()
     trainer.fit(model, train)
     assert model.events == fit(validate=False)["events"]

@@ -1,12 +1,7 @@
-"""Compares data and settings between the ranks of a job, over the process group's key-value store.
-
-A collective would hang where only some ranks iterate. The store lets each rank post, and look, by itself.
-"""
+"""Compares data, settings and epochs between the ranks of a job."""
 
 import contextlib
 import json
-import os
-import time
 from collections import defaultdict
 from typing import Any
 
@@ -17,7 +12,8 @@ from graphfeed_protos import graphfeed_pb2 as pb
 from graphfeed_protos.errors import DataChangedError
 
 from .._info import difference
-from .ranks import from_process_group
+from .board import Board
+from .board import have_store as have_store
 
 _MEETING_SECONDS = 5.0  # a rank that is later still finds out by itself, and the others at their next pass
 _seen: dict[tuple[str, str], list[str]] = defaultdict(list)
@@ -29,11 +25,6 @@ def ordinal(topic: str, dataset: str, value: Any) -> int:
     if text not in seen:
         seen.append(text)
     return seen.index(text)
-
-
-def have_store() -> bool:
-    """The MPI backend meets without one."""
-    return (from_process_group() or (0, 1))[1] > 1 and dist.get_backend() != "mpi"
 
 
 def compare_with_peers(description: pb.Description, settings: dict[str, str]) -> list[str]:
@@ -63,22 +54,21 @@ class EpochWatch:
     """
 
     def __init__(self, name: str, settings: dict[str, str]) -> None:
-        self._key = _key(f"epoch/{name}/{ordinal('settings', name, settings)}")
+        self._topic = f"epoch/{name}/{ordinal('settings', name, settings)}"
         self._rank, self._peer = dist.get_rank(), (dist.get_rank() + 1) % dist.get_world_size()
         self._mismatches = 0
 
     def begin(self, epoch: int) -> None:
         with contextlib.suppress(RuntimeError):
-            dist.distributed_c10d._get_default_store().set(f"{self._key}/{self._rank}", str(epoch))
+            Board().post(f"{self._topic}/{self._rank}", str(epoch))
 
     def compare(self, epoch: int) -> list[str]:
         """Returns warnings."""
         try:
-            store = dist.distributed_c10d._get_default_store()
-            theirs = store.compare_set(f"{self._key}/{self._peer}", "", "").decode()
+            theirs = Board().read(f"{self._topic}/{self._peer}")
         except (RuntimeError, ValueError):  # the store or the group has ended
             return []
-        self._mismatches = self._mismatches + 1 if theirs not in ("", str(epoch)) else 0
+        self._mismatches = self._mismatches + 1 if theirs not in (None, str(epoch)) else 0
         if self._mismatches != 2:
             return []
         return [
@@ -86,10 +76,6 @@ class EpochWatch:
             "their shares overlap. Call set_epoch() on every rank, load states on every rank, and make a pass on "
             "one rank over whole()."
         ]
-
-
-def _key(topic: str) -> str:
-    return f"graphfeed/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{topic}"
 
 
 def _exchange(topic: str, identity: str, detail: Any, patience: float) -> tuple[int, Any] | None:
@@ -102,17 +88,12 @@ def _exchange(topic: str, identity: str, detail: Any, patience: float) -> tuple[
 
 def _post_and_look(topic: str, identity: str, detail: Any, patience: float) -> tuple[int, Any] | None:
     """The first to post sets the standard."""
-    store, rank, key = dist.distributed_c10d._get_default_store(), dist.get_rank(), _key(topic)
-    own = json.dumps([rank, identity, detail])
-    first = json.loads(store.compare_set(f"{key}/first", "", own))
+    board, own = Board(), json.dumps([dist.get_rank(), identity, detail])
+    first = json.loads(board.post_if_first(f"{topic}/first", own))
     if first[1] != identity:
-        store.set(f"{key}/other", own)
-    if store.add(f"{key}/rank{rank}", 1) == 1:
-        store.add(f"{key}/arrived", 1)
-        deadline = time.monotonic() + patience
-        while store.add(f"{key}/arrived", 0) < dist.get_world_size() and time.monotonic() < deadline:
-            time.sleep(0.005)
+        board.post(f"{topic}/other", own)
+    board.meet(topic, patience)
     if first[1] != identity:
         return first[0], first[2]
-    other = store.compare_set(f"{key}/other", "", "")
+    other = board.read(f"{topic}/other")
     return tuple(json.loads(other)[::2]) if other else None

@@ -1,6 +1,7 @@
 """Which rank this process is. Asked anew at every pass, because datasets are built before process groups."""
 
 import os
+import warnings
 
 import torch.distributed as dist
 
@@ -58,12 +59,33 @@ def _from_environment() -> tuple[int, int] | None:
     step, task = _number("SLURM_STEP_ID"), _number("SLURM_PROCID")
     tasks = _number("SLURM_STEP_NUM_TASKS") or _number("SLURM_NTASKS") or 1
     if step is not None and 0 <= step < _FIRST_SPECIAL_STEP and task is not None and tasks > 1:
-        return task, tasks
+        return _slurm_place(task, tasks)
     if local_rank is not None and size is not None and not (_number("NODE_RANK") or _number("GROUP_RANK")):
         return local_rank, size  # Lightning's ddp, before it has made the group
     if local_rank or _number("RANK") or (size or 1) > 1:
         raise UsageError(f"This process is one of several, but its launcher does not say which of how many. {_REMEDY}")
     return None
+
+
+def _slurm_place(task: int, tasks: int) -> tuple[int, int]:
+    """`srun --pty bash` starts every task, but only the first has the terminal, and the others' shells end at once."""
+    task_pid = _number("SLURM_TASK_PID")
+    if task or "SLURM_PTY_PORT" not in os.environ or os.getpgrp() == task_pid:
+        return task, tasks  # an interactive shell would have given us a process group of our own
+    if os.getsid(0) == task_pid:
+        return 0, 1
+    warnings.warn(
+        f"graphfeed: Slurm's variables make this rank 0 of {tasks}, so it gets one share of the samples, but they "
+        "seem to be those of an interactive shell (srun --pty). If this process runs alone, pass world_size=1. "
+        "If it does not, unset SLURM_PTY_PORT.",
+        stacklevel=2,
+    )
+    return task, tasks
+
+
+def is_restarted() -> bool:
+    """Whether torchrun or Slurm has started this job again after a failure."""
+    return bool(_number("TORCHELASTIC_RESTART_COUNT") or _number("SLURM_RESTART_COUNT"))
 
 
 def _number(name: str) -> int | None:

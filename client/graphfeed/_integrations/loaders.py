@@ -6,15 +6,16 @@ it, because an error in a fork handler is ignored.
 """
 
 import os
+import sys
 from typing import Any
 
-from torch.utils.data import IterableDataset, get_worker_info
-from torch.utils.data.dataloader import _BaseDataLoaderIter
+from torch.utils.data import IterableDataset, dataloader, get_worker_info
 
+from graphfeed_common.assumptions import ACCELERATE_LOADERS, LOADER_FRAMES, AssumptionError
 from graphfeed_protos.errors import UsageError
 
-from .._distributed.position import Cursor
-from . import lightning
+from .._distributed.cursor import Cursor, Epochs, Phase, Reader
+from . import hugging_face, lightning
 from .callers import callers
 
 _ACCELERATE = "accelerate.data_loader"
@@ -30,11 +31,14 @@ _SAME_ORDER = (
 
 
 def check_caller(dataset: Any) -> None:
+    LOADER_FRAMES.warn_without_names()
+    if refusal := _refusal_of_accelerate():
+        raise UsageError(refusal)
     for module, frame in callers():
-        if module == _ACCELERATE:
-            raise UsageError(_SHARDED_TWICE)
         fetcher = frame.f_locals.get("self") if module == "torch.utils.data._utils.fetch" else None
-        if fetcher and fetcher.auto_collation and fetcher.dataset is dataset:
+        with LOADER_FRAMES.relied_on():
+            batches_again = fetcher and fetcher.auto_collation and fetcher.dataset is dataset
+        if batches_again:
             raise UsageError(
                 "This DataLoader would collate batches into batches of batches. "
                 "Pass batch_size=None to it, or iterate over the dataset itself."
@@ -51,7 +55,7 @@ def yields_here(dataset: Any, cursor: Cursor, is_random: bool) -> bool:
             f"A dataset inside another would lose or repeat batches in a loader's workers. {NO_WORKERS} "
             "Or give the loader this dataset itself, with your code as its transform=."
         )
-    if worker.id == 0 and (cursor.refusal or (is_random and not cursor.is_explicit)):
+    if worker.id == 0 and (cursor.refusal or (is_random and cursor.epochs is Epochs.AUTOMATIC)):
         raise UsageError(cursor.refusal or _SAME_ORDER)
     return worker.id == 0
 
@@ -61,25 +65,44 @@ def note_copy(cursor: Cursor, is_random: bool) -> None:
     iterator = _starting_first_worker()
     if iterator is None:
         return
-    cursor.refusal = ""
-    if any(module == _ACCELERATE for module, _ in callers()):
-        cursor.refusal = _SHARDED_TWICE
-    elif lightning.is_opening_training_loader():
-        cursor.refusal = f"Lightning cannot set the epoch or the position of a dataset in a worker. {NO_WORKERS}"
-    elif cursor.is_restored and (cursor.position.steps_taken or cursor.is_spent):
-        cursor.refusal = f"A loader's workers would resume from this state again in every epoch. {NO_WORKERS}"
-    elif is_random and iterator._persistent_workers:
-        cursor.refusal = f"set_epoch() does not reach persistent workers. {NO_WORKERS}"
-    elif is_random and (cursor.is_with_workers or not cursor.is_freshly_set):
-        cursor.refusal = _SAME_ORDER
-    cursor.is_with_workers = True
+    try:
+        with LOADER_FRAMES.relied_on():
+            cursor.refusal = _refusal_of_workers(cursor, is_random, are_persistent=iterator._persistent_workers)
+    except AssumptionError as error:
+        cursor.refusal = str(error)
+    cursor.reader = Reader.WORKER
+
+
+def _refusal_of_workers(cursor: Cursor, is_random: bool, *, are_persistent: bool) -> str:
+    if refusal := _refusal_of_accelerate():
+        return refusal
+    if lightning.is_opening_training_loader():
+        return f"Lightning cannot set the epoch or the position of a dataset in a worker. {NO_WORKERS}"
+    if cursor.phase is Phase.SPENT or (cursor.is_restored and cursor.position.steps_taken):
+        return f"A loader's workers would resume from this state again in every epoch. {NO_WORKERS}"
+    if is_random and are_persistent:
+        return f"set_epoch() does not reach persistent workers. {NO_WORKERS}"
+    is_epoch_new = cursor.epochs is Epochs.JUST_SET and cursor.reader is Reader.ORIGINAL
+    return _SAME_ORDER if is_random and not is_epoch_new else ""
+
+
+def _refusal_of_accelerate() -> str:
+    if "accelerate" in sys.modules:
+        ACCELERATE_LOADERS.warn_without_names()
+    if not any(module == _ACCELERATE for module, _ in callers()):
+        return ""
+    if hugging_face.is_calling():
+        return f"A Hugging Face Trainer would shard these batches again, or lose their place. {hugging_face.RECIPE}"
+    return _SHARDED_TWICE
 
 
 def _starting_first_worker() -> Any:
+    kind = getattr(dataloader, "_BaseDataLoaderIter", ())  # without it, `check_caller` warns
     for _, frame in callers():
-        if frame.f_code.co_name == "__init__" and isinstance(own := frame.f_locals.get("self"), _BaseDataLoaderIter):
+        if frame.f_code.co_name == "__init__" and isinstance(own := frame.f_locals.get("self"), kind):
             # A map-style loader makes no pass over us. Its collate_fn or its transform may hold us all the same.
-            return own if getattr(own, "_workers", None) == [] and isinstance(own._dataset, IterableDataset) else None
+            is_first = getattr(own, "_workers", None) == []
+            return own if is_first and isinstance(own._dataset, IterableDataset) else None
     return None
 
 
