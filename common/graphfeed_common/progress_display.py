@@ -5,13 +5,18 @@ import time
 from typing import Any
 
 from graphfeed_protos import graphfeed_pb2 as pb
+from graphfeed_protos.text import printable
 
 _LINE_SECONDS = 10
 
 
 def progress_text(progress: pb.LoadProgress) -> str:
     share = f"{min(progress.bytes_read / progress.bytes_total, 1):.0%} read, " if progress.bytes_total else ""
-    return f"{progress.stage} {progress.dataset}: {share}{progress.samples:,} samples"
+    return f"{_activity(progress)}: {share}{progress.samples:,} samples"
+
+
+def _activity(progress: pb.LoadProgress) -> str:
+    return printable(f"{progress.stage} {progress.dataset}")
 
 
 class ProgressDisplay:
@@ -35,7 +40,7 @@ class ProgressDisplay:
             self._dataset = progress.dataset
             self._bar = tqdm(total=progress.bytes_total or None, unit="B", unit_scale=True, leave=False)
         self._bar.n = min(progress.bytes_read, progress.bytes_total)
-        self._bar.set_description(f"{progress.stage} {progress.dataset}", refresh=False)
+        self._bar.set_description(_activity(progress), refresh=False)
         self._bar.set_postfix_str(f"{progress.samples:,} samples")
 
     def close(self) -> None:

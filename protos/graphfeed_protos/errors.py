@@ -3,11 +3,16 @@
 import difflib
 from collections.abc import Iterable
 
+from .text import printable, printable_lines
+
 
 class GraphFeedError(Exception):
     """The base of every error that graphfeed raises."""
 
     code = "INTERNAL"  # a gRPC status name; both transports use it
+
+    def __str__(self) -> str:
+        return printable_lines(super().__str__())
 
 
 class UsageError(GraphFeedError, ValueError):
@@ -50,7 +55,13 @@ class UnavailableError(GraphFeedError):
         self.work = work
 
 
+# What servers from before TokenBudget say of one. Nothing else that our client sends draws these words.
+_NO_SIZE = "batch_size must be at least 1; got 0."
+
+
 def error_from_wire(code: str, message: str, work: int = 0) -> GraphFeedError:
+    if message == _NO_SIZE:
+        return UsageError("The server is too old for Budget(tokens=). Upgrade graphfeed on the server side.")
     if code == UnavailableError.code:
         return UnavailableError(message, work)
     for kind in (UsageError, LoadError, DataChangedError, LimitError, UnknownCallError):
@@ -64,4 +75,4 @@ def choices(wanted: str, known: Iterable[str]) -> str:
     names = list(known)
     close = difflib.get_close_matches(wanted[:100], names, n=1)
     listed = ", ".join(names[:40]) + (", ..." if len(names) > 40 else "")
-    return (f"Did you mean {close[0]}? " if close else "") + f"Choose from: {listed}."
+    return printable((f"Did you mean {close[0]}? " if close else "") + f"Choose from: {listed}.")

@@ -13,6 +13,7 @@ from graphfeed_common.contents import collections_of
 from graphfeed_common.load_request import LoadRequest, Source, is_python
 from graphfeed_common.roles import split_in
 from graphfeed_protos.errors import LoadError, UsageError
+from graphfeed_protos.text import printable
 
 from . import memory
 from .options import Options, SourceOptions, check_all_matched
@@ -90,13 +91,13 @@ class Loader:
     def _check_exists(self, source: Source) -> None:
         files = [] if is_python(source.location) else source.files()
         if not (files or is_python(source.location)):
-            raise LoadError(f"{source.location}: no file matches.\nCheck the pattern.")
+            raise LoadError(f"{printable(source.location)}: no file matches.\nCheck the pattern.")
         for path in files:
             with self._naming(str(path)):
                 path.stat()
         if self.request.mmap and not any(is_pack(Path(each.location)) for each in self.request.sources):
             raise UsageError(
-                f"{source.location}: --mmap needs a pack, which is a folder with a manifest.json.\n"
+                f"{printable(source.location)}: --mmap needs a pack, which is a folder with a manifest.json.\n"
                 "Make one with `data-server pack SOURCE FOLDER`."
             )
 
@@ -175,16 +176,16 @@ class Loader:
         try:
             yield
         except PlacedError as error:
-            raise PlacedError(f"{error}{hint}") from None
+            raise PlacedError(f"{error}{printable(hint)}") from None
         except (memory.OutOfMemoryError, MemoryError) as error:
             raise self._too_large(source, f": {error}" if isinstance(error, LoadError) else "") from None
         except LoadError as error:
-            raise type(error)(f"{source}: {error}") from None
+            raise type(error)(f"{printable(source)}: {error}") from None
         except OSError as error:
             if error.errno == errno.ENOMEM:
                 raise self._too_large(source, "") from None
             remedy = "Check the path." if isinstance(error, FileNotFoundError) else "Fix that, and start again."
-            raise PlacedError(f"{error.filename or source}: {error.strerror or error}.\n{remedy}") from None
+            raise PlacedError(f"{printable(error.filename or source)}: {error.strerror or error}.\n{remedy}") from None
 
     def _too_large(self, source: str, detail: str) -> LoadError:
         remedy = "Make a pack with `data-server pack SOURCE FOLDER` and serve that with --mmap, or --drop fields."
@@ -194,16 +195,17 @@ class Loader:
             )
         elif is_pack(Path(source)):
             remedy = "Serve it with --mmap, which leaves it on disk."
-        return PlacedError(f"{source}: the data does not fit in memory{detail}.\n{remedy}")
+        return PlacedError(f"{printable(source)}: the data does not fit in memory{detail}.\n{remedy}")
 
 
 def _check_names(parts: list[_Part]) -> None:
     first: dict[str, Source] = {}
     for source, part, *_ in parts:
         if (other := first.setdefault(name := source.name_of(part), source)) != source:
+            one, another = printable(other.location), printable(source.location)
             raise LoadError(
-                f"{other.location} and {source.location} both give a dataset named {name}.\n"
-                f"Name them apart, as in a={other.location} b={source.location}. A part is then called NAME.KEY."
+                f"{one} and {another} both give a dataset named {name}.\n"
+                f"Name them apart, as in a={one} b={another}. A part is then called NAME.KEY."
             )
 
 

@@ -12,6 +12,7 @@ from graphfeed_common.load_request import LoadRequest, Source
 from graphfeed_common.sample_types import SUBCLASS_ANSWERS
 from graphfeed_protos.dtypes import DTYPES
 from graphfeed_protos.errors import LoadError, UsageError, choices
+from graphfeed_protos.text import printable
 
 T = TypeVar("T")
 RULES = ("concat", "index", "stack", "pad", "list", "category")
@@ -67,10 +68,11 @@ class _ByField(Generic[T]):
 
     def get(self, name: str) -> T | None:
         self._options.seen[name] = None
-        if name not in self.given:
+        given = self.given and (self.given.get(name) or self.given.get(printable(name)))  # as a remedy shows it
+        if not given:
             return None
-        self._options.matched.add(self.given[name].typed)
-        return self.given[name].value
+        self._options.matched.add(given.typed)
+        return given.value
 
 
 @dataclass
@@ -133,7 +135,7 @@ class Options:
         return any(each is not None for each in given)
 
     def fills_within(self, name: str) -> bool:
-        return any(f"{filled}.".startswith(f"{name}.") for filled in self.fills.given)
+        return any(printable(f"{filled}.").startswith(printable(f"{name}.")) for filled in self.fills.given)
 
     def learn_names(self, name: str, saved_name: str, item_names: Sequence[str]) -> None:
         """The items of a named tuple go by their numbers, but options may use their names."""
@@ -176,7 +178,8 @@ class SourceOptions:
             if typed != plain:
                 raise LoadError(
                     f"{typed} could be meant for the whole source, or for its part of the same name.\n"
-                    f"Name the source apart, as in all={self.source.location}. The part is then all.{self.source.name}."
+                    f"Name the source apart, as in all={printable(self.source.location)}. "
+                    f"The part is then all.{self.source.name}."
                 )
         return options
 

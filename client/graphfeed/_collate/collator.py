@@ -1,8 +1,9 @@
 """From a list of samples to one buffer, which crosses from a worker in one piece."""
 
+import contextlib
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from graphfeed_common.tensors import to_tensor
 from graphfeed_protos import graphfeed_pb2 as pb
 from graphfeed_protos.dtypes import DTYPES
 from graphfeed_protos.errors import UsageError
+from graphfeed_protos.text import printable
 
 from .._options import Settings
 from .._transport.base import RawBatch
@@ -54,7 +56,7 @@ class Collator:
 
     def collate(self, samples: list[Any], indices: Sequence[int], real: int, *, has_repeats: bool) -> Packed:
         settings, members = self._settings, Members(self._rules, samples, indices, self._read)
-        with torch.no_grad():
+        with torch.no_grad(), _refusals_on_one_line():
             fields = Fields(members, lambda: self._examples)
             if clash := find_clash(fields.schema):
                 raise UsageError(
@@ -77,6 +79,16 @@ class Collator:
     @cached_property
     def _examples(self) -> Fields:
         return Fields(Members(self._rules, *self._make_examples(), self._read), lambda: None)
+
+
+@contextlib.contextmanager
+def _refusals_on_one_line() -> Iterator[None]:
+    """Any line break in them is from a field's name."""
+    try:
+        yield
+    except UsageError as error:
+        error.args = (printable(error),)
+        raise
 
 
 def _written(arrays: list[Array]) -> tuple[torch.Tensor | np.ndarray, list[int]]:

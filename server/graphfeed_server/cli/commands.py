@@ -4,6 +4,7 @@ import functools
 import os
 import re
 import sys
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from graphfeed_common.address import ADDRESS_VARIABLE, Address
 from graphfeed_common.lease import INSIDE_SERVER_VARIABLE
 from graphfeed_common.load_request import LoadRequest, Source, split_lists
 from graphfeed_protos.errors import GraphFeedError, UsageError
+from graphfeed_protos.text import printable, printable_lines
 
 Command = Callable[..., None]
 _LISTS = {
@@ -75,7 +77,17 @@ def _serves(command: Command) -> Command:
     return functools.reduce(lambda inner, option: option(inner), reversed(options), command)
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:  # it quotes arguments, which a shell's glob makes from file names
+            if (message := error.format_message()) != printable(message):
+                raise click.UsageError(printable(message), error.ctx) from None
+            raise
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="graphfeed")
 def cli() -> None:
     """Hold a dataset once, and serve collated batches to every rank.
@@ -181,3 +193,5 @@ def main() -> None:
         cli(prog_name="data-server")
     except GraphFeedError as error:
         sys.exit(str(error))
+    except Exception:
+        sys.exit(printable_lines(traceback.format_exc().rstrip()))

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from graphfeed_common.load_request import LoadRequest
+from graphfeed_protos.text import printable
 
 from ..load import Loader
 from ..memory import size_text
@@ -30,7 +31,7 @@ def inspect_source(request: LoadRequest, limit: int | None, as_json: bool) -> No
     print("\n".join(summaries(loader, explains=True)))
     for dataset in partial:
         million, of = size_text(dataset.nbytes / len(dataset) * 1e6), f" of {dataset.name}" * (len(datasets) > 1)
-        print(f"  That is for the first {limit:,} samples{of}: {million} for each million.")
+        print(printable(f"  That is for the first {limit:,} samples{of}: {million} for each million."))
 
 
 def summaries(loader: Loader, *, explains: bool = False) -> list[str]:
@@ -46,7 +47,7 @@ def summaries(loader: Loader, *, explains: bool = False) -> list[str]:
                 f"{held.source.name}: its parts share tensors, and take {size_text(sum(arrays.values()))} in all"
             )
         lines += [f"{held.source.name}: {note}" for note in held.notes]
-        blocks += ["\n".join(lines)] if lines else []
+        blocks += ["\n".join(map(printable, lines))] if lines else []
     return blocks
 
 
@@ -63,12 +64,13 @@ def summary(dataset: Dataset, *, explains: bool = False) -> list[str]:
         ]
         for field in dataset.fields
     ]
-    return [
+    lines = [
         f"{dataset.name}: {len(dataset):,} samples, {size_text(dataset.nbytes)} {place}",
         *table([["field", "rule", "dtype", "in a batch", "size", *["why"] * explains], *rows]),
         *(f"  {drop}" for drop in dataset.drops),
         *(f"  warning: {warning}" for warning in dataset.warnings),
     ]
+    return list(map(printable, lines))
 
 
 def _facts(dataset: Dataset) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from graphfeed_common.load_request import LoadRequest
 from graphfeed_protos.errors import LoadError
+from graphfeed_protos.text import printable
 
 from ..load import Loader
 from ..options import Options
@@ -24,5 +25,7 @@ def pack_source(request: LoadRequest, folder: Path) -> None:
             loader.load()
             write_pack(Packed(loader.by_source[request.sources[0]], loader.held[0].outline, options), folder, progress)
     except OSError as error:
-        raise LoadError(f"{folder}: {error.strerror or error}.\nFix that, or choose another folder.") from None
-    print("\n".join([*summaries(loader), f"Packed into {folder}"]))
+        raise LoadError(
+            f"{printable(folder)}: {error.strerror or error}.\nFix that, or choose another folder."
+        ) from None
+    print("\n".join([*summaries(loader), f"Packed into {printable(folder)}"]))

@@ -10,6 +10,7 @@ from graphfeed_common.address import Address
 from graphfeed_common.progress_display import progress_text
 from graphfeed_protos import graphfeed_pb2 as pb
 from graphfeed_protos.errors import UnavailableError
+from graphfeed_protos.text import printable, printable_lines
 
 from ..memory import size_text
 from .tables import table
@@ -34,10 +35,12 @@ def show_status(address: Address, as_json: bool, wait: float) -> bool:
         time.sleep(0.05)
     is_ready = status.state == "ready"
     print(
-        json.dumps(_as_json(status) | {"ready": is_ready}, indent=2) if as_json else "\n".join(_lines(address, status))
+        json.dumps(_as_json(status) | {"ready": is_ready}, indent=2)
+        if as_json
+        else "\n".join(map(printable, _lines(address, status)))
     )
     if status.error and not as_json:
-        print(status.error, file=sys.stderr)
+        print(printable_lines(status.error), file=sys.stderr)
     return is_ready
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from graphfeed_protos.errors import LoadError
+from graphfeed_protos.text import printable
 
 from ..progress import Progress
 from .folder_advice import sources_in
@@ -49,7 +50,7 @@ def format_of(path: Path) -> Format:
     if not found.st_size:
         raise LoadError("the file is empty.\nCopy or save it again.")
     if path.suffix.lower() == ".py":
-        raise LoadError(f"say which object in it holds the samples.\nWrite {path}:NAME.")
+        raise LoadError(f"say which object in it holds the samples.\nWrite {printable(path)}:NAME.")
     with path.open("rb", buffering=0) as file:
         head = file.read(32)
     if head.startswith(b"version https://git-lfs"):
@@ -87,7 +88,7 @@ def _format_of_folder(folder: Path) -> Format:
             return each
     if sources := sources_in(folder, _is_readable):
         quoted = " or ".join(f"'{source}'" for source in sources)
-        raise LoadError(f"this folder is not a dataset by itself.\nName the data in it: {quoted}.")
+        raise LoadError(f"this folder is not a dataset by itself.\nName the data in it: {printable(quoted)}.")
     raise _unknown(
         "this folder holds no data in a known format",
         " If `pack` was interrupted before it wrote manifest.json, run it again.",

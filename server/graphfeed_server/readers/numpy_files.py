@@ -15,6 +15,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from graphfeed_protos.errors import LoadError
+from graphfeed_protos.text import printable
 
 from ..limits import MAX_DIMENSIONS, MAX_ELEMENTS
 from ..memory import require_unless_small
@@ -47,7 +48,7 @@ def read_npz(path: Path, sink: Sink, progress: Progress, loads: Loads = loads) -
             _check_directory(path, archive.infolist())
             for member in sorted(archive.infolist(), key=lambda member: member.header_offset):
                 name = member.filename.removesuffix(".npy")
-                place = f"array {name}: "
+                place = f"array {printable(name)}: "
                 if name in arrays:
                     raise damaged("it holds two arrays of this name")
                 with archive.open(member) as stream:

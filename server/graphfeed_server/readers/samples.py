@@ -21,6 +21,7 @@ from graphfeed_common.sample_types import SparseTensor as SparseTensor
 from graphfeed_common.sample_types import TensorArray as TensorArray
 from graphfeed_protos.dtypes import DTYPES
 from graphfeed_protos.errors import LoadError
+from graphfeed_protos.text import printable
 
 from ..options import Options
 
@@ -125,4 +126,4 @@ def bytes_of(array: np.ndarray | LateTensor) -> int:
 
 
 def damaged(problem: str) -> LoadError:
-    return LoadError(f"the file is damaged or cut off: {problem}.\nCopy or save it again.")
+    return LoadError(f"the file is damaged or cut off: {printable(problem)}.\nCopy or save it again.")

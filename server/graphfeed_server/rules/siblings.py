@@ -11,6 +11,7 @@ import numpy as np
 from graphfeed_common.store import ONE, Ref
 from graphfeed_protos.dtypes import DTYPES
 from graphfeed_protos.errors import LoadError
+from graphfeed_protos.text import printable
 
 from .casting import promoted
 from .categories import recoded
@@ -144,7 +145,7 @@ def _describe(field: Field) -> str:
 
 
 def _conflict(one: tuple[Dataset, Field], other: tuple[Dataset, Field], how: str) -> LoadError:
-    first, second, name = one[1], other[1], one[1].name
+    first, second, name = one[1], other[1], printable(one[1].name)
     remedy = "Fix the data."
     if _traits(first)[:2] != _traits(second)[:2]:
         remedy = f"Fix the data, or give both one rule with --rule {name}=RULE."

@@ -6,6 +6,7 @@ import prometheus_client
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from graphfeed_protos.errors import UsageError
+from graphfeed_protos.text import printable
 
 from .core import Core
 
@@ -78,5 +79,5 @@ class _Collector:
         ):
             family = kind(f"graphfeed_{name}", text, labels=labels)
             for key, value in values.items():
-                family.add_metric(key, float(value))
+                family.add_metric(list(map(printable, key)), float(value))
             yield family

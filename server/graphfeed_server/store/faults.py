@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphfeed_protos.errors import LoadError
+from graphfeed_protos.text import printable
 
 _FEW, _FEW_SHARE = 2, 0.05  # more bad samples than both of these are a kind of sample, and no accident
 
@@ -44,15 +45,15 @@ class Faults:
         if not len(positions):
             return
         if not self._first_problem:
-            self._first_problem = f"{self.place(int(positions[0]), field)}: {problem(int(positions[0]))}"
-            self._first_remedy = other_remedy
+            self._first_problem = printable(f"{self.place(int(positions[0]), field)}: {problem(int(positions[0]))}")
+            self._first_remedy = printable(other_remedy)
         if not self.skips_bad:
             alike = max(alike, len(positions))
             if 2 * alike > self.count or alike > max(_FEW, _FEW_SHARE * self.count):
                 fix = f"{alike:,} of {self.count:,} samples are like this. Fix them." if alike > 1 else "Fix it."
             else:
                 fix = "Fix the sample, or pass --skip-bad to leave out samples like it."
-            raise PlacedError(f"{self._first_problem}\n{fix} {other_remedy}".rstrip())
+            raise PlacedError(f"{self._first_problem}\n{fix} {printable(other_remedy)}".rstrip())
         self._bad.frombytes(np.asarray(positions, np.int64).tobytes())
 
     def check_share_of_bad(self) -> None:
@@ -69,7 +70,8 @@ class Faults:
 
     def stop(self, field: str, problem: str, remedy: str) -> PlacedError:
         """An error about a field as a whole, which no skipping can mend."""
-        return PlacedError(f"{self.source}{f', field {field}' if field else ''}: {problem}\n{remedy}".rstrip())
+        lines = f"{self.source}{f', field {field}' if field else ''}: {problem}", remedy
+        return PlacedError("\n".join(map(printable, lines)).rstrip())
 
     def place(self, position: int, field: str) -> str:
         return f"{self._files[bisect_right(self._file_starts, position) - 1]}, {self.place_in_file(position, field)}"
@@ -105,6 +107,5 @@ class Faults:
     def summary(self) -> list[str]:
         lines = [f"dropped {len(self._none):,} samples that were None"] if self._none else []
         if self._bad:
-            first = self._first_problem.splitlines()[0]
-            lines.append(f"skipped {len(set(self._bad)):,} bad samples. The first: {first}")
+            lines.append(f"skipped {len(set(self._bad)):,} bad samples. The first: {self._first_problem}")
         return lines

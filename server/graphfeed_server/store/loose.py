@@ -8,6 +8,7 @@ import numpy as np
 from graphfeed_common import stored_values
 from graphfeed_protos.dtypes import DTYPE_NAMES, DTYPES
 from graphfeed_protos.errors import LoadError
+from graphfeed_protos.text import printable
 
 from ..readers.samples import LateTensor, SparseTensor, TensorArray, bytes_of, damaged
 from .buffer import Buffer
@@ -102,4 +103,6 @@ def _small_value(value: Any, name: str) -> Any:
         remedy = "Convert it, in the file or in a FILE.py:NAME source that reads the file."
         if not name:
             raise LoadError(f"it cannot be held: {error}.\n{remedy}") from None
-        raise LoadError(f"field {name}: cannot be held: {error}.\n{remedy} Or pass --drop {name}.") from None
+        raise LoadError(
+            f"field {printable(name)}: cannot be held: {error}.\n{remedy} Or pass --drop {printable(name)}."
+        ) from None

@@ -21,6 +21,7 @@ import xxhash
 from graphfeed_common.store_json import Json, Save
 from graphfeed_protos.dtypes import DTYPE_NAMES, DTYPES
 from graphfeed_protos.errors import LoadError
+from graphfeed_protos.text import printable
 
 from .. import memory, pages
 from ..progress import Progress
@@ -48,7 +49,7 @@ def claim_folder(folder: Path) -> Iterator[None]:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise LoadError(
-                f"{folder}: another `pack` is writing here.\nWait for it, or choose another folder."
+                f"{printable(folder)}: another `pack` is writing here.\nWait for it, or choose another folder."
             ) from None
         except OSError:
             pass  # some network file systems have no locks
@@ -56,7 +57,9 @@ def claim_folder(folder: Path) -> Iterator[None]:
         has_arrays = any(map(_OWN_FILE.fullmatch, names))
         foreign = [name for name in names if not _OWN_FILE.fullmatch(name) and not (name == MANIFEST and has_arrays)]
         if foreign and not (has_arrays and MANIFEST in names):
-            raise LoadError(f"{folder}: it holds {foreign[0]}, and is no pack.\nChoose a new or empty folder.")
+            raise LoadError(
+                f"{printable(folder)}: it holds {printable(foreign[0])}, and is no pack.\nChoose a new or empty folder."
+            )
         yield
     finally:
         os.close(descriptor)
@@ -187,4 +190,4 @@ def _sync(path: Path) -> None:
 
 
 def damaged_pack(problem: str) -> LoadError:
-    return LoadError(f"the pack is damaged: {problem}.\nCopy it again, or run `data-server pack` again.")
+    return LoadError(f"the pack is damaged: {printable(problem)}.\nCopy it again, or run `data-server pack` again.")

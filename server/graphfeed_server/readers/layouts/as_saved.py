@@ -9,6 +9,7 @@ from graphfeed_common.ids import Ids
 from graphfeed_common.roles import Role, has
 from graphfeed_common.store import container_of, kind_of, saved_class_of
 from graphfeed_protos.errors import LoadError
+from graphfeed_protos.text import printable
 
 from ...limits import MAX_NESTING
 from ...options import Options, child_name, key_text
@@ -32,7 +33,9 @@ class Outliner:
         if type(saved) in _PLAIN:
             return saved
         if len(keys) > MAX_NESTING:
-            raise LoadError(f"field {dotted(keys[:1])}: it is nested more than {MAX_NESTING} deep.\nFlatten it.")
+            raise LoadError(
+                f"field {printable(dotted(keys[:1]))}: it is nested more than {MAX_NESTING} deep.\nFlatten it."
+            )
         value = self.sorter.look(saved)
         are_samples = not is_one_thing and self._holds_samples(value, keys)
         if are_samples or self.sorter.is_many(value):
@@ -63,7 +66,9 @@ class Outliner:
         for key in mapping:
             if not self.edits.is_dropped(name := child_name(parent, key)):
                 if (new := self.edits.new_key(name, parent) or key) in kept:
-                    raise LoadError(f"field {child_name(parent, new)}: two have this name.\nPass another --rename.")
+                    raise LoadError(
+                        f"field {printable(child_name(parent, new))}: two have this name.\nPass another --rename."
+                    )
                 kept[new] = key
         return kept
 
@@ -73,7 +78,9 @@ def ids_of(value: Any, name: str) -> Ids | None:
         return Ids.of(value) if isinstance(value, dict) else None
     except (TypeError, ValueError, OverflowError, RecursionError) as error:
         place = f"field {name}: " if name else ""
-        raise LoadError(f"{place}a key cannot be held: {error}.\nUse strings, numbers or tuples as keys.") from None
+        raise LoadError(
+            f"{printable(place)}a key cannot be held: {error}.\nUse strings, numbers or tuples as keys."
+        ) from None
 
 
 def dotted(keys: Keys) -> str:

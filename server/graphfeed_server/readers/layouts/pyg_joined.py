@@ -9,6 +9,7 @@ import numpy as np
 from graphfeed_common import pyg_names
 from graphfeed_common.pyg_names import EDGE_INDEX, NODE_COUNT, NODE_COUNTS, Place
 from graphfeed_protos.errors import LoadError
+from graphfeed_protos.text import printable
 
 from ...limits import MAX_NESTING
 from ..samples import Graph, HeteroGraph, SparseTensor, as_array
@@ -100,7 +101,7 @@ def _from_dict(data: dict[Any, Any], kind: type[Graph]) -> Graph:
         return kind(data)
     for key, store in data.items():
         if not isinstance(store, dict):
-            raise LoadError(f"field {key}: a HeteroData's type holds no attributes.\n{_REMEDY}")
+            raise _field_error(key, f"a HeteroData's type holds no attributes.\n{_REMEDY}")
     stores = {key: Graph(store) for key, store in data.items() if key != _OWN_ATTRIBUTES}
     return kind({**data.get(_OWN_ATTRIBUTES, {}), **stores})
 
@@ -135,7 +136,7 @@ def _node_counts(counts: Any, field: str) -> list[int] | None:
         counts = [c.item() if isinstance(c, (np.ndarray, np.generic)) and c.size == 1 else c for c in counts]
         if all(type(count) is int for count in counts):
             return counts
-    raise LoadError(f"field {field}: the node counts are not a list of integers.\n{_REMEDY}")
+    raise _field_error(field, f"the node counts are not a list of integers.\n{_REMEDY}")
 
 
 class _Separator:
@@ -181,7 +182,7 @@ class _Separator:
             return self._attribute(key, value[name], slices[name], steps, f"{field}.{name}", place, depth + 1)
 
         if depth > MAX_NESTING:
-            raise LoadError(f"field {key}: it is nested more than {MAX_NESTING} deep.\nFlatten it.")
+            raise _field_error(key, f"it is nested more than {MAX_NESTING} deep.\nFlatten it.")
         if is_array(value):
             pieces = _cut(as_array(value), self._bounds(slices, field), pyg_names.is_index(key, place), field)
             if not is_array(increments) or not (steps := as_array(increments)).any():
@@ -198,7 +199,7 @@ class _Separator:
             parts = [member(name, str(name)) for name in value]
             return (dict(zip(value, row)) for row in (zip(*parts) if parts else repeat(())))
         if type(value) not in (list, tuple):
-            raise LoadError(f"field {field}: a joined {type(value).__name__} cannot be taken apart.\n{_REMEDY}")
+            raise _field_error(field, f"a joined {type(value).__name__} cannot be taken apart.\n{_REMEDY}")
         if type(slices) is list and slices and type(slices[0]) is not int:  # each graph has a list of tensors
             if len(slices) != len(value):
                 raise _mismatch(field)
@@ -212,7 +213,7 @@ class _Separator:
         if type(bounds) is not list or not bounds or any(type(bound) is not int for bound in bounds):
             raise _mismatch(field)
         if bounds[0] != 0 or bounds != sorted(bounds):
-            raise LoadError(f"field {field}: its slices do not rise from 0.\nProcess the dataset again.")
+            raise _field_error(field, "its slices do not rise from 0.\nProcess the dataset again.")
         self._agree(len(bounds) - 1, field)
         return bounds
 
@@ -220,10 +221,11 @@ class _Separator:
         if self._count is None:
             self._count, self._counted_field = count, field
         elif count != self._count:
-            raise LoadError(
-                f"field {field}: it is cut into {count} graphs, but {self._counted_field} into {self._count}."
+            raise _field_error(
+                field,
+                f"it is cut into {count} graphs, but {printable(self._counted_field)} into {self._count}."
                 "\nProcess the dataset again. PyG writes this for TU files whose last graphs have no edges: "
-                "serve their folder instead."
+                "serve their folder instead.",
             )
 
 
@@ -254,16 +256,22 @@ def _cut(array: np.ndarray, bounds: list[int], last: bool, field: str) -> Iterat
             return (array[..., start:end] for start, end in pairwise(bounds))
         return (array[start:end] for start, end in pairwise(bounds))
     if total in array.shape:
-        raise LoadError(
-            f"field {field}: its shape {list(array.shape)} was joined along dimension "
+        raise _field_error(
+            field,
+            f"its shape {list(array.shape)} was joined along dimension "
             f"{array.shape.index(total)}, not PyG's usual one, so it comes from a Data subclass with its own "
-            f"__cat_dim__.\n{_REMEDY}"
+            f"__cat_dim__.\n{_REMEDY}",
         )
-    raise LoadError(
-        f"field {field}: its slices end at {total}, but its shape is {list(array.shape)}.\n"
-        "Process the dataset again, or save a list of the graphs."
+    raise _field_error(
+        field,
+        f"its slices end at {total}, but its shape is {list(array.shape)}.\n"
+        "Process the dataset again, or save a list of the graphs.",
     )
 
 
 def _mismatch(field: str) -> LoadError:
-    return LoadError(f"field {field}: its slices do not match its values.\n{_REMEDY}")
+    return _field_error(field, f"its slices do not match its values.\n{_REMEDY}")
+
+
+def _field_error(field: object, message: str) -> LoadError:
+    return LoadError(f"field {printable(field)}: {message}")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from graphfeed_protos.dtypes import DTYPE_NAMES
+from graphfeed_protos.text import printable
 
 from ...limits import MAX_DIMENSIONS
 from ...memory import require
@@ -50,7 +51,7 @@ def shape_of(value: Any) -> tuple[int, ...]:
 
 
 def listed(items: Iterable[Any]) -> str:
-    shown = [str(item)[:60] for item in islice(items, 7)]
+    shown = [printable(str(item)[:60]) for item in islice(items, 7)]
     return ", ".join(shown[:6]) + (", ..." if len(shown) > 6 else "")
 
 

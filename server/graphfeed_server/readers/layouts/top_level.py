@@ -10,6 +10,7 @@ import numpy as np
 
 from graphfeed_common.roles import Role, has, names_with, split_in
 from graphfeed_protos.errors import LoadError
+from graphfeed_protos.text import printable
 
 from ..samples import FEW_PARTS, Graph, LateTensor, Sink, add_all
 from . import other_readings
@@ -256,7 +257,7 @@ def _refuse_other_things(mapping: dict[Any, Any]) -> None:
 
 def _several_datasets(finding: str) -> LayoutError:
     return LayoutError(
-        f"{finding}, which would be mixed up as one dataset.\nSave each in its own file, {PYTHON_REMEDY}"
+        f"{printable(finding)}, which would be mixed up as one dataset.\nSave each in its own file, {PYTHON_REMEDY}"
     )
 
 

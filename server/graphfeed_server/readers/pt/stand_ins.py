@@ -16,6 +16,7 @@ from graphfeed_common.pyg_names import BATCH_NOTES, NODE_COUNTS, beside_internal
 from graphfeed_common.sample_types import OWN_ATTRIBUTES, standing_for_defaultdict
 from graphfeed_protos.dtypes import DTYPES
 from graphfeed_protos.errors import LoadError
+from graphfeed_protos.text import printable
 
 from ..layouts.pyg_joined import SavedBatch
 from ..samples import Graph, HeteroGraph, LateTensor, OrderedFields, SparseTensor, as_array, keeps_as_saved
@@ -195,7 +196,7 @@ def _sparse(layout: str, parts: tuple[Any, ...]) -> SparseTensor:
     if layout == "torch.sparse_coo":
         return SparseTensor("coo", parts[0], parts[1], tuple(parts[2]))
     if layout not in ("torch.sparse_csr", "torch.sparse_csc"):
-        raise LoadError(f"it holds a tensor of layout {layout}.\nSave it as COO, CSR, CSC or dense.")
+        raise LoadError(f"it holds a tensor of layout {printable(layout)}.\nSave it as COO, CSR, CSC or dense.")
     pointers, plain, values = map(as_array, parts[:3])
     return SparseTensor.from_compressed(layout[-3:], pointers, plain, values, tuple(parts[3]))
 
@@ -305,7 +306,7 @@ def stand_in(module: str, name: str, storages: Storages | None) -> Any:
 
 def _needs_trust(needed: str) -> NeedsTrustError:
     return NeedsTrustError(
-        f"reading it would run code: it needs {needed}.\n"
+        f"reading it would run code: it needs {printable(needed)}.\n"
         "If you trust the file, pass --trust (to graphfeed.load, weights_only=False). "
         "Otherwise save it as plain dicts of tensors."
     )

@@ -16,6 +16,7 @@ from typing import Any, cast
 import numpy as np
 
 from graphfeed_protos.errors import LoadError
+from graphfeed_protos.text import printable
 
 from ...progress import Progress
 from ..layouts import Layout, LiveSamples, Objects, add_container, samples_of_part
@@ -224,7 +225,9 @@ def _split_batch(batch: Any) -> list[Any]:
     for store in sys.modules["torch_geometric.data"].Batch.from_data_list(graphs).stores:
         for key, value in store.items():  # PyG would cut an attribute that has since grown by its old slices
             if getattr(value, "shape", None) != getattr(joined[store._key].get(key, value), "shape", None):
-                raise LoadError(f"field {key}: its slices do not match its values.\nSave a list of the graphs.")
+                raise LoadError(
+                    f"field {printable(key)}: its slices do not match its values.\nSave a list of the graphs."
+                )
     return graphs
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from graphfeed_protos.errors import LoadError
+from graphfeed_protos.text import printable
 
 from ...memory import require, require_unless_small
 from ...progress import Progress
@@ -22,7 +23,7 @@ class NumberTable:
     """Its `values` are int64 or float32, as [rows, columns]. The first row sets the separator and the columns."""
 
     def __init__(self, path: Path, progress: Progress, *, integers: bool) -> None:
-        self.name, self._path = path.name, path
+        self.name, self._path = printable(path.name), path
         self._line, self._row = 0, ""  # the last that was read
         try:
             self.values = self._read(progress, np.float64 if integers else np.float32)

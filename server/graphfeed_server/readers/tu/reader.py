@@ -10,6 +10,7 @@ import numpy as np
 
 from graphfeed_common.source_key import TU_FILE_NAME, TU_PLACES
 from graphfeed_protos.errors import LoadError
+from graphfeed_protos.text import printable
 
 from ...memory import require
 from ...progress import Progress
@@ -78,15 +79,18 @@ def _files_in(folder: Path) -> dict[str, Path]:
     datasets = _datasets_in(folder)
     if len(datasets) > 1:
         names = ", ".join(str(start.relative_to(folder)) for start in list(datasets)[:5])
-        raise LoadError(f"it holds {len(datasets)} TU datasets ({names}).\nName a folder that holds only one.")
+        raise LoadError(
+            f"it holds {len(datasets)} TU datasets ({printable(names)}).\nName a folder that holds only one."
+        )
     [(start, found)] = datasets.items()
     files: dict[str, Path] = {}
     for part, path in found:
         if files.setdefault(part, path) != path:
-            raise LoadError(f"it holds both {files[part].name} and {path.name}.\nRemove one of them.")
+            both = printable(f"{files[part].name} and {path.name}")
+            raise LoadError(f"it holds both {both}.\nRemove one of them.")
     for part, spelling in _REQUIRED.items():
         if part not in files:
-            raise LoadError(f"{start.name}_{spelling}.txt is missing.\nPut it beside the other TU files.")
+            raise LoadError(f"{printable(start.name)}_{spelling}.txt is missing.\nPut it beside the other TU files.")
     if "graph_attributes" in files:  # PyG takes these for y, and never opens the labels
         files.pop("graph_labels", None)
     return files
