@@ -4,7 +4,7 @@ import numbers
 import operator
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import torch
@@ -43,7 +43,7 @@ def _names(option: str, value: Any) -> tuple[str, ...]:
 
 @dataclass(frozen=True, kw_only=True)
 class Budget:
-    """Limits on each batch's total nodes, edges and graphs, in place of a fixed batch size.
+    """Limits on each batch's total nodes, edges, graphs and tokens, in place of a fixed batch size.
 
     >>> train = RemoteGraphDataset("train", Budget(nodes=16))
     >>> all(len(batch["x"]) <= 16 for batch in train)
@@ -55,19 +55,41 @@ class Budget:
     >>> train = RemoteGraphDataset("train", Budget(nodes=16, edges=16, static=True))
     >>> {tuple(batch["x"].shape) for batch in train}
     {(16, 4)}
+
+    `tokens` is for padded fields. It limits a batch's rows times its longest padded length, and puts samples of
+    like length together.
     """
 
     nodes: int | None = None
     edges: int | None = None
     graphs: int | None = None
     static: bool = False
+    tokens: int | None = None  # the default also serves pickles from before there was such a limit
 
     def __post_init__(self) -> None:
-        given = [name for name in ("nodes", "edges", "graphs") if getattr(self, name) is not None]
+        given = [name for name in ("nodes", "edges", "graphs", "tokens") if getattr(self, name) is not None]
         if not given:
-            raise UsageError("A Budget needs at least one of nodes, edges and graphs.")
+            raise UsageError("A Budget needs at least one of nodes, edges, graphs and tokens.")
         for name in given:
             object.__setattr__(self, name, whole_number(f"A Budget's {name}", getattr(self, name), 1))
+        if self.tokens and self.static:
+            raise UsageError(
+                "A static Budget pads every sample to the dataset's longest, so tokens cannot apply. "
+                "Leave out static=True, or use Budget(graphs=ROWS, static=True)."
+            )
+
+    def __repr__(self) -> str:
+        tokens = f", tokens={self.tokens}" if self.tokens else ""
+        return f"Budget(nodes={self.nodes}, edges={self.edges}, graphs={self.graphs}, static={self.static!r}{tokens})"
+
+
+class _BudgetInOrder(Budget):
+    """It limits tokens, and does not sort by length."""
+
+
+def in_order(size: int | Budget) -> int | Budget:
+    """The same limits, for a view that promises the samples' own order."""
+    return _BudgetInOrder(**asdict(size)) if isinstance(size, Budget) and size.tokens else size
 
 
 @dataclass
@@ -155,10 +177,13 @@ class Settings:
             follow_batch=self.follow_batch,
         )
         size = self.batch_size
-        if isinstance(size, Budget):
-            request.budget.CopyFrom(
-                pb.Budget(nodes=size.nodes, edges=size.edges, graphs=size.graphs, static=bool(size.static))
-            )
-        else:
+        if not isinstance(size, Budget):
             request.batch_size = size
+            return request
+        totals: dict[str, Any] = {"nodes": size.nodes, "edges": size.edges, "graphs": size.graphs}
+        if size.tokens:
+            keeps_order = isinstance(size, _BudgetInOrder)
+            request.token_budget.CopyFrom(pb.TokenBudget(**totals, tokens=size.tokens, keeps_order=keeps_order))
+        else:
+            request.budget.CopyFrom(pb.Budget(**totals, static=bool(size.static)))
         return request

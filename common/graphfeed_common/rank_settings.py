@@ -11,23 +11,29 @@ def shared_settings(request: pb.StreamRequest) -> dict[str, str]:
 
 def plan_settings(request: pb.StreamRequest) -> dict[str, str]:
     """Saved states hold these very strings."""
-    size, budget = str(request.batch_size), request.budget
-    if request.HasField("budget"):
-        limits = [
-            f"{name}={getattr(budget, name)}"
-            for name in ("nodes", "edges", "graphs", "static", "spare_nodes")
-            if getattr(budget, name)
-        ]
-        size = f"Budget({', '.join(limits)})"
     subset, weights = request.subset, request.weights
     return {
-        "batch_size": size,
+        "batch_size": _size_text(request),
         "shuffle": str(request.shuffle),
         "seed": str(request.seed if request.shuffle or weights else "unused"),
         "tail": request.tail,
         "subset": f"{len(subset) // 8} samples, hash {xxhash.xxh3_64_hexdigest(subset)}" if subset else "none",
         "weights": f"{request.draws} draws, hash {xxhash.xxh3_64_hexdigest(weights)}" if weights else "none",
     }
+
+
+def _size_text(request: pb.StreamRequest) -> str:
+    if request.HasField("budget"):
+        return _budget_text(request.budget, "nodes", "edges", "graphs", "static", "spare_nodes")
+    if not request.HasField("token_budget"):
+        return str(request.batch_size)
+    text = _budget_text(request.token_budget, "nodes", "edges", "graphs", "tokens", "keeps_order")
+    # The fields say which lengths count, so they are part of this plan.
+    return f"{text} over fields={sorted(set(request.fields))!a}" if request.fields else text
+
+
+def _budget_text(budget: pb.Budget | pb.TokenBudget, *names: str) -> str:
+    return f"Budget({', '.join(f'{name}={getattr(budget, name)}' for name in names if getattr(budget, name))})"
 
 
 def disagreement(rank: int, own: dict[str, str], other_rank: int, theirs: dict[str, str]) -> list[str]:

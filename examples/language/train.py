@@ -14,7 +14,7 @@ import lightning
 import torch
 from torch import nn
 
-from graphfeed import RemoteGraphDataset
+from graphfeed import Budget, RemoteGraphDataset
 
 VOCABULARY = 32
 PADDING = -100  # which cross_entropy ignores
@@ -53,12 +53,14 @@ def tell_lightning_of_mpirun() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--batch-size", type=int, default=128)
+    parser.add_argument("--tokens", type=int, default=2048, help="in a batch, padding included")
+    parser.add_argument("--batch-size", type=int, help="a fixed number of sentences, in place of --tokens")
     parser.add_argument("--epochs", type=int, default=2)
     args = parser.parse_args()
 
-    train = RemoteGraphDataset("train", args.batch_size, shuffle=True)
-    val = RemoteGraphDataset("val", args.batch_size)
+    size = args.batch_size or Budget(tokens=args.tokens)  # sentences of like length need little padding
+    train = RemoteGraphDataset("train", size, shuffle=True)
+    val = RemoteGraphDataset("val", size)
 
     if "OMPI_COMM_WORLD_RANK" in os.environ:
         tell_lightning_of_mpirun()

@@ -173,12 +173,13 @@ class ColumnReply(_message.Message):
     def __init__(self, dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class StreamRequest(_message.Message):
-    __slots__ = ("protocol_version", "dataset", "fingerprint", "batch_size", "budget", "shuffle", "seed", "tail", "rank", "world_size", "fields", "format", "subset", "weights", "draws", "start", "job", "pid", "follow_batch")
+    __slots__ = ("protocol_version", "dataset", "fingerprint", "batch_size", "budget", "token_budget", "shuffle", "seed", "tail", "rank", "world_size", "fields", "format", "subset", "weights", "draws", "start", "job", "pid", "follow_batch")
     PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
     DATASET_FIELD_NUMBER: _ClassVar[int]
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
     BUDGET_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_BUDGET_FIELD_NUMBER: _ClassVar[int]
     SHUFFLE_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     TAIL_FIELD_NUMBER: _ClassVar[int]
@@ -198,6 +199,7 @@ class StreamRequest(_message.Message):
     fingerprint: str
     batch_size: int
     budget: Budget
+    token_budget: TokenBudget
     shuffle: bool
     seed: int
     tail: str
@@ -212,7 +214,7 @@ class StreamRequest(_message.Message):
     job: str
     pid: int
     follow_batch: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, protocol_version: _Optional[int] = ..., dataset: _Optional[str] = ..., fingerprint: _Optional[str] = ..., batch_size: _Optional[int] = ..., budget: _Optional[_Union[Budget, _Mapping]] = ..., shuffle: _Optional[bool] = ..., seed: _Optional[int] = ..., tail: _Optional[str] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., fields: _Optional[_Iterable[str]] = ..., format: _Optional[str] = ..., subset: _Optional[bytes] = ..., weights: _Optional[bytes] = ..., draws: _Optional[int] = ..., start: _Optional[_Union[Position, _Mapping]] = ..., job: _Optional[str] = ..., pid: _Optional[int] = ..., follow_batch: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, protocol_version: _Optional[int] = ..., dataset: _Optional[str] = ..., fingerprint: _Optional[str] = ..., batch_size: _Optional[int] = ..., budget: _Optional[_Union[Budget, _Mapping]] = ..., token_budget: _Optional[_Union[TokenBudget, _Mapping]] = ..., shuffle: _Optional[bool] = ..., seed: _Optional[int] = ..., tail: _Optional[str] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., fields: _Optional[_Iterable[str]] = ..., format: _Optional[str] = ..., subset: _Optional[bytes] = ..., weights: _Optional[bytes] = ..., draws: _Optional[int] = ..., start: _Optional[_Union[Position, _Mapping]] = ..., job: _Optional[str] = ..., pid: _Optional[int] = ..., follow_batch: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Budget(_message.Message):
     __slots__ = ("nodes", "edges", "graphs", "static", "spare_nodes")
@@ -227,6 +229,20 @@ class Budget(_message.Message):
     static: bool
     spare_nodes: int
     def __init__(self, nodes: _Optional[int] = ..., edges: _Optional[int] = ..., graphs: _Optional[int] = ..., static: _Optional[bool] = ..., spare_nodes: _Optional[int] = ...) -> None: ...
+
+class TokenBudget(_message.Message):
+    __slots__ = ("tokens", "nodes", "edges", "graphs", "keeps_order")
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    EDGES_FIELD_NUMBER: _ClassVar[int]
+    GRAPHS_FIELD_NUMBER: _ClassVar[int]
+    KEEPS_ORDER_FIELD_NUMBER: _ClassVar[int]
+    tokens: int
+    nodes: int
+    edges: int
+    graphs: int
+    keeps_order: bool
+    def __init__(self, tokens: _Optional[int] = ..., nodes: _Optional[int] = ..., edges: _Optional[int] = ..., graphs: _Optional[int] = ..., keeps_order: _Optional[bool] = ...) -> None: ...
 
 class Position(_message.Message):
     __slots__ = ("epoch", "earlier", "step", "rows")

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from graphfeed_protos.errors import UsageError, choices
+from graphfeed_protos.text import printable
 
 from ..store import ONE, Ref
 from .follow import find_followed, followed_keys
@@ -66,7 +67,7 @@ class Recipe:
                 "some batches hold filler samples, and have no sample_mask to mark them. "
                 "Add it to fields=, or make each sample a dict."
             )
-        return warnings
+        return list(map(printable, warnings))
 
     def _unmarked_padding(self) -> list[str]:
         """Padded fields whose lengths have no mapping to go in, and whose padding looks like data."""
@@ -150,8 +151,7 @@ class Recipe:
         if group is self._dataset.root and group.is_mapping:
             for field in self._dataset.fields:
                 if field.join == "pad":
-                    varying = [dim for dim, size in zip(field.dims, field.shape) if size is None]
-                    arrays[lengths_key(field)] = partial(program.numbers, varying, 0)
+                    arrays[lengths_key(field)] = partial(program.numbers, field.varying_dims, 0)
         is_marked = any(group is marked for marked in self._marked)
         if is_marked:
             arrays["sample_index"] = program.sample_index

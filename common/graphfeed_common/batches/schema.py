@@ -64,6 +64,10 @@ class Field:
         return self.sparse[1] if self.sparse else "category" if self.categories is not None else self.join
 
     @property
+    def varying_dims(self) -> list[Ref]:
+        return [dim for dim, size in zip(self.dims, self.shape) if size is None]
+
+    @property
     def full_rule(self) -> str:
         return f"pad:{self.padding}" if self.rule == "pad" else self.rule
 

@@ -11,8 +11,8 @@ from .steps import Share, deal_in_turn, step_ends
 
 Legs = Sequence[tuple[int, int]]  # the world size and the steps of each earlier part of an epoch
 
-_ATTEMPTS = 16  # other orders to try, for an epoch whose own does not fit its steps
-_PROBE = 1000  # the attempts from here on are the orders by which the step count is fixed
+ATTEMPTS = 16  # other orders to try, for an epoch whose own does not fit its steps
+PROBE = 1000  # the attempts from here on are the orders by which the step count is fixed
 
 
 @dataclass
@@ -30,6 +30,16 @@ class Sampling:
     @property
     def length(self) -> int:
         return self.count if self.cumulative_weights is None else self.draws
+
+    @property
+    def probes(self) -> range:
+        count = min(8, max(1, 2_000_000 // self.length)) if self.is_random else 1
+        return range(PROBE, PROBE + count)
+
+    @property
+    def can_be_drawn(self) -> np.ndarray:
+        weights = self.cumulative_weights
+        return np.ones(self.count, bool) if weights is None else np.diff(weights, prepend=0) > 0
 
     def order(self, epoch: int, attempt: int = 0) -> np.ndarray:
         if not self.is_random:
@@ -73,25 +83,20 @@ class BudgetPlanner:
 
     # Not a cached_property: before Python 3.12, its one lock would have every stream wait for this one's plan.
     _steps: int = 0
-    _fitting_probe: int = _PROBE  # the attempt whose order is known to fit the steps
+    _fitting_probe: int = PROBE  # the attempt whose order is known to fit the steps
 
     @property
     def steps_per_epoch(self) -> int:
         self._steps = self._steps or self._count_steps()
         return self._steps
 
-    @property
-    def _probes(self) -> range:
-        count = min(8, max(1, 2_000_000 // self.sampling.length)) if self.sampling.is_random else 1
-        return range(_PROBE, _PROBE + count)
-
     def _count_steps(self) -> int:
         steps = self._steps_within(self.limits, 0)
         if not self.room:
             return steps
         # If few orders fit, many epochs would fall back on the same one.
-        wanted = -(-len(self._probes) // 4)
-        fitting = (probe for probe in self._probes if self._cut(self.sampling.order(0, probe), steps))
+        wanted = -(-len(self.sampling.probes) // 4)
+        fitting = (probe for probe in self.sampling.probes if self._cut(self.sampling.order(0, probe), steps))
         if len(found := list(islice(fitting, wanted))) < wanted:
             return self._steps_within(self.room.limits, steps)
         self._fitting_probe = found[0]
@@ -101,10 +106,11 @@ class BudgetPlanner:
         """What several probe orders need, and 1% more. The first probe is known to fit."""
         length, is_random = self.sampling.length, self.sampling.is_random
         needed = max(
-            budget.fewest_steps(self.sampling.order(0, probe), limits, self.world_size) for probe in self._probes
+            budget.fewest_steps(self.sampling.order(0, probe), limits, self.world_size)
+            for probe in self.sampling.probes
         )
         steps = max(least, needed, min(needed + is_random * needed // 100, length // self.world_size))
-        return len(budget.cut_from(self.sampling.order(0, _PROBE), limits, self.world_size, steps).ends)
+        return len(budget.cut_from(self.sampling.order(0, PROBE), limits, self.world_size, steps).ends)
 
     def share(self, rank: int, epoch: int, earlier: Legs = ()) -> Share:
         world_sizes = [*(world_size for world_size, _ in earlier), self.world_size]
@@ -131,7 +137,7 @@ class BudgetPlanner:
     def _whole_epoch(self, epoch: int) -> tuple[np.ndarray, budget.Cut, bool]:
         """With whether that is another order than the epoch's own."""
         steps = self.steps_per_epoch
-        for each in [*((epoch, attempt) for attempt in range(_ATTEMPTS)), (0, self._fitting_probe)]:
+        for each in [*((epoch, attempt) for attempt in range(ATTEMPTS)), (0, self._fitting_probe)]:
             order = self.sampling.order(*each)
             if found := self._cut(order, steps):
                 return order, found, each != (epoch, 0)

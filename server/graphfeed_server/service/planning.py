@@ -8,23 +8,28 @@ import numpy as np
 from graphfeed_common.batches.corners import CORNERS, ends_with_positions, spare_nodes
 from graphfeed_protos import graphfeed_pb2 as pb
 from graphfeed_protos.errors import LimitError, UsageError, choices
+from graphfeed_protos.text import printable
 
 from .. import memory
 from ..collate.static import StaticShape, numbered
 from ..plan import budget
 from ..plan.planner import BudgetPlanner, FixedPlanner, Legs, Sampling
 from ..plan.steps import TAILS, Share
+from ..plan.tokens import TokenLimits, TokenPlanner
 from ..rules.schema import FIRST_STORED, Dataset
+from . import padded_lengths
 
 MAX_WORLD_SIZE = 2**20
 _MAX_BUDGET = 2**40
 _MAX_STATIC_GRAPHS = 2**22
 _PLAN_BYTES_PER_SAMPLE = 40
 
+Planner = FixedPlanner | BudgetPlanner | TokenPlanner
+
 
 @dataclass
 class StreamPlan:
-    planner: FixedPlanner | BudgetPlanner
+    planner: Planner
     rank: int
     rows: np.ndarray | None  # of the subset, in the dataset
     static: StaticShape | None = None
@@ -59,14 +64,18 @@ def plan_stream(dataset: Dataset, request: pb.StreamRequest) -> StreamPlan:
         raise UsageError(f"There is no tail {tail!r}. {choices(tail, TAILS)}")
     rows = _rows(dataset, request.subset)
     sampling = _sampling(len(dataset) if rows is None else len(rows), request)
+    if tail == "pad" and request.WhichOneof("size") in ("budget", "token_budget"):
+        raise UsageError('tail="pad" gives every rank as many graphs, which a Budget cannot. Use tail="exact".')
+    if request.HasField("token_budget"):
+        tokens, warnings = _token_limits(dataset, rows, sampling, request)
+        by_length = TokenPlanner(sampling, tokens, world_size, request.token_budget.keeps_order)
+        return StreamPlan(by_length, request.rank, rows, warnings=list(map(printable, warnings)))
     if request.HasField("budget"):
-        if tail == "pad":
-            raise UsageError('tail="pad" gives every rank as many graphs, which a Budget cannot. Use tail="exact".')
         limits, static = _limits(dataset, rows, sampling, request.budget)
         room, warnings = _filler_room(dataset, rows, request.budget, limits, static) if static else (None, [])
         return StreamPlan(BudgetPlanner(sampling, limits, world_size, room), request.rank, rows, static, warnings)
     if not request.batch_size:
-        raise UsageError("batch_size must be at least 1; got 0.")
+        raise UsageError("A request needs a batch_size of at least 1, or a budget.")
     planner = FixedPlanner(sampling, request.batch_size, tail, world_size)
     if not planner.steps_per_epoch:
         raise UsageError(
@@ -123,7 +132,7 @@ def _limits(
     spare = {"nodes": given.static * len(dataset.node_counts), "edges": 0, "graphs": int(given.static)}
     if given.static and len(dataset.edge_counts) == 1:  # and an edge, if an index numbers edges
         spare["edges"] = int(dataset.edge_counts[0] in numbered(dataset))
-    drawn = sampling.cumulative_weights is None or np.diff(sampling.cumulative_weights, prepend=0) > 0
+    drawn = sampling.can_be_drawn
 
     sizes, limits = [], []
     for name, limit in wanted.items():
@@ -150,6 +159,31 @@ def _limits(
         nodes = dataset.total(dataset.node_counts)[chosen] if dataset.node_counts else sizes[0]
         found = budget.Limits(np.column_stack([nodes, found.sizes]), np.append(_MAX_BUDGET, found.limits), 1)
     return found, static
+
+
+def _token_limits(
+    dataset: Dataset, rows: np.ndarray | None, sampling: Sampling, request: pb.StreamRequest
+) -> tuple[TokenLimits, list[str]]:
+    given, chosen = request.token_budget, slice(None) if rows is None else rows
+    if not 0 < given.tokens <= _MAX_BUDGET:
+        raise UsageError(f"A Budget's tokens must be from 1 to {_MAX_BUDGET:,}.")
+    counted = padded_lengths.counted_fields(dataset, request.fields)
+    lengths = np.maximum(padded_lengths.longest_of(dataset, counted)[chosen] * sampling.can_be_drawn, 1)
+    if (longest := int(lengths.max())) > given.tokens:
+        row = np.arange(len(dataset))[chosen][lengths.argmax()]
+        field = max(counted, key=lambda each: int(padded_lengths.longest_of(dataset, [each])[row]))
+        raise UsageError(
+            f"{dataset.name}, sample {dataset.values(dataset.positions)[row]}, field {field.name}: has length "
+            f"{longest:,}, and the Budget allows {given.tokens:,} tokens. Raise tokens to at least {longest:,}, "
+            "or leave such samples out with subset()."
+        )
+    sizes, limits = np.empty((sampling.count, 0), np.int64), np.empty(0, np.int64)
+    if given.nodes or given.edges or given.graphs:
+        totals = pb.Budget(nodes=given.nodes, edges=given.edges, graphs=given.graphs)
+        found, _ = _limits(dataset, rows, sampling, totals)
+        sizes, limits = found.sizes, found.limits
+    warnings = padded_lengths.uncounted_sequences(dataset, request.fields, counted)
+    return TokenLimits(lengths, given.tokens, sizes, limits), warnings
 
 
 def _static_shape(dataset: Dataset, chosen: np.ndarray | slice, given: pb.Budget, limits: budget.Limits) -> StaticShape:
