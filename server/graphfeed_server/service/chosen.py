@@ -27,6 +27,7 @@ class ChosenFeed:
     """As a `Feed` whose every epoch has one step. Once that is written, it is idle until the next `seek`."""
 
     epoch = 0
+    largest = 0  # nothing says what the client will choose
 
     def __init__(self, dataset: Dataset, request: pb.StreamRequest) -> None:
         self._dataset = dataset
@@ -62,6 +63,9 @@ class ChosenFeed:
         self._collator.use(Share(rows, np.array([0, len(rows)]), np.array([len(rows)])))
         self.step = 0
 
+    def advice(self) -> str:
+        return ""
+
     def plan_ready(self) -> None:
         return None
 
@@ -72,6 +76,8 @@ class ChosenFeed:
 
     def room_needed(self) -> int:
         return self._collator.measure(0)
+
+    room_for_next_steps = room_needed
 
 
 def take(dataset: Dataset, request: pb.StreamRequest, streams: Streams) -> pb.TakeReply:

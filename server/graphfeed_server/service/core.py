@@ -2,7 +2,6 @@
 
 import errno
 import importlib.metadata
-import logging
 import os
 from typing import Any
 
@@ -11,11 +10,13 @@ from graphfeed_protos import graphfeed_pb2 as pb
 from graphfeed_protos.errors import (
     DataChangedError,
     GraphFeedError,
+    LimitError,
     LoadError,
     UnavailableError,
     UsageError,
     choices,
 )
+from graphfeed_protos.text import printable
 
 from .. import memory
 from ..progress import Progress
@@ -28,11 +29,11 @@ from .feed import Feed
 from .holdings import Holdings
 from .identities import Identities
 from .jobs import Jobs
+from .log import log as log
 from .own_steps import own_steps
 from .streams import Limits, Streams
 
 _VERSION = importlib.metadata.version("graphfeed")
-log = logging.getLogger("graphfeed")
 
 
 class Core:
@@ -89,6 +90,7 @@ class Core:
         if request.start.rows:
             return ChosenFeed(dataset, request)
         feed = Feed(dataset, request)
+        feed.find_largest()
         feed.header.warnings.extend(self._jobs.compare(dataset.name, request))
         return feed
 
@@ -153,9 +155,11 @@ def check_version(theirs: int) -> None:
 
 def as_refusal(error: Exception) -> GraphFeedError:
     """What a client is told. Nothing that one request does may end the server."""
+    if isinstance(error, UsageError | LimitError):  # each is one line, so any line break is from a name
+        return type(error)(printable(error))
     if isinstance(error, GraphFeedError):
         return error
     if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):  # until another client leaves
         return UnavailableError("The server has no file descriptor left. Raise its hard limit, `ulimit -Hn`.")
     log.error("a request failed", exc_info=error)
-    return GraphFeedError(f"The server could not answer: {type(error).__name__}: {error}. See its log.")
+    return GraphFeedError(f"The server could not answer: {type(error).__name__}: {printable(error)}. See its log.")

@@ -10,10 +10,12 @@ from graphfeed_protos.errors import UsageError
 
 from ..collate.collator import Collator
 from ..collate.program import Program
+from ..collate.sizes import BatchSizes
 from ..plan.steps import Share
 from ..rules.schema import Dataset
 from ..store.mapped_files import Guard
 from . import background
+from .largest_batch import largest_of_random_plan, largest_of_shares, outlier_advice
 from .planning import plan_stream
 
 _PLAN_AHEAD_FROM = 4096  # samples; a shorter epoch is planned sooner than a thread starts
@@ -26,10 +28,11 @@ class Feed:
     """Wait for `plan_ready()`, then `write`; again and again."""
 
     is_idle = False  # it never waits to be told what to write
+    largest = 0  # the bytes of the largest batch, after `find_largest`
 
     def __init__(self, dataset: Dataset, request: pb.StreamRequest) -> None:
         self._plan = plan_stream(dataset, request)
-        program = Program(dataset, self._plan.static)
+        self._program = program = Program(dataset, self._plan.static)
         recipe = Recipe(dataset, program, request.fields, request.format or "auto", request.follow_batch)
         self._collator = Collator(program)
         self._guard = Guard(field.data for field in dataset.fields)
@@ -51,6 +54,19 @@ class Feed:
     @property
     def epoch(self) -> int:
         return self._leg[0]
+
+    def find_largest(self) -> None:
+        """Of all epochs' batches, so that a stream that cannot have the memory is refused before its first step."""
+        sizes = BatchSizes(self._program)
+        if self._plan.planner.sampling.is_random:
+            self.largest = largest_of_random_plan(sizes, self._plan)
+        else:
+            legs = dict.fromkeys([self._leg, (self.epoch, ())])
+            self.largest = largest_of_shares(sizes, [self._share_for(leg).result() for leg in legs])
+
+    def advice(self) -> str:
+        """For a stream that is refused its memory."""
+        return outlier_advice(BatchSizes(self._program), self._plan)
 
     def seek(self, position: pb.Position) -> None:
         self._leg: Leg = (position.epoch, tuple((leg.world_size, leg.steps) for leg in position.earlier))
@@ -82,7 +98,10 @@ class Feed:
         return layouts
 
     def room_needed(self) -> int:
-        """For the next few steps."""
+        """For any step."""
+        return max(self.largest, self.room_for_next_steps())
+
+    def room_for_next_steps(self) -> int:
         return max(map(self._collator.measure, range(self.step, min(self.step + _STEPS_MEASURED, self._steps))))
 
     def _key(self, leg: Leg) -> Leg:

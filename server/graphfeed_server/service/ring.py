@@ -3,7 +3,8 @@
 The ring is a sealed memfd of equal slots, and each slot holds one batch. The server fills free slots and says
 so in a frame. From then on a slot is the client's, which reads it in place, until the client releases it.
 With no free slot, this stream's thread waits, and no one else does. A batch that does not fit gets a new,
-larger ring; the old one lives on in the client for as long as its batches do. frames.py lists the frames.
+larger ring; the old one lives on in the client for as long as its batches do. The right to the largest ring that
+the stream will need is reserved with its first. frames.py lists the frames.
 """
 
 import mmap
@@ -60,7 +61,7 @@ class RingStream:
         epoch, step, slots = feed.epoch, feed.step, free[:most]
         layouts = feed.write([self._addresses[slot] for slot in slots], self._slot_bytes)
         if not layouts:
-            self._replace_ring(feed.room_needed())
+            self._replace_ring(feed.room_for_next_steps())
             return
         del slots[len(layouts) :], free[: len(layouts)]
         self._lent.update(slots)
@@ -83,11 +84,16 @@ class RingStream:
 
     def _replace_ring(self, room: int) -> None:
         # A quarter more, so that later, larger batches seldom need yet another. Untouched pages cost nothing.
-        self._slot_bytes = (room * 5 // 4 // mmap.PAGESIZE + 1) * mmap.PAGESIZE
-        count = max(_FEWEST_SLOTS, min(_RING_BYTES // self._slot_bytes, MOST_AT_ONCE))
+        largest, limits, wanted = self._feed.largest, self._streams.limits, room * 5 // 4
+        self._slot_bytes = _in_pages(min(wanted, largest) if room <= largest else wanted)
+        # Slots beyond the fewest only add speed, so they stay within an equal share of the limit.
+        spare = min(_RING_BYTES, limits.ring_bytes // limits.streams)
+        count = max(_FEWEST_SLOTS, min(spare // self._slot_bytes, MOST_AT_ONCE))
         self._group = max(2, count // 4)
         size = count * self._slot_bytes
-        self._streams.reserve(self._stream, size)
+        largest_slot = _in_pages(largest)
+        at_most = max(_FEWEST_SLOTS * largest_slot, min(spare, MOST_AT_ONCE * largest_slot))
+        self._streams.reserve(self._stream, size, at_most=at_most, advice=self._feed.advice)
         with memory_file.create("graphfeed-ring", size) as file:
             memory_file.seal(file, against_writes=False)
             self._mapping = Mapping(file.fileno(), size, writable=True)
@@ -95,3 +101,7 @@ class RingStream:
             self._connection.send([frames.RING, self._ring, count, self._slot_bytes, self._group], None, file.fileno())
         self._addresses = [self._mapping.address + slot * self._slot_bytes for slot in range(count)]
         self._free, self._lent = list(range(count)), set()
+
+
+def _in_pages(size: int) -> int:
+    return (size // mmap.PAGESIZE + 1) * mmap.PAGESIZE

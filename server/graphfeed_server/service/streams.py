@@ -5,7 +5,7 @@ import itertools
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from graphfeed_protos import graphfeed_pb2 as pb
@@ -33,8 +33,9 @@ class Limits:
 class Stream:
     """Its own thread writes the counters, and any other may read them."""
 
-    def __init__(self, status: pb.StreamStatus) -> None:
-        self.fixed = status
+    def __init__(self, status: pb.StreamStatus, *, follows_plan: bool = True) -> None:
+        self.fixed, self.follows_plan = status, follows_plan
+        self.promised_bytes = 0  # its part of the limit, which its ring may grow into
         self.epoch = self.step = self.batches = self.bytes = self.ring_bytes = 0
         self._idle, self._idle_since = 0.0, 0.0
         self._marks = [(time.monotonic(), 0, 0.0)] * 2
@@ -91,7 +92,8 @@ class Streams:
                 rank=rank,
                 world_size=world_size,
                 pid=request.pid,
-            )
+            ),
+            follows_plan=not request.start.rows,
         )
         with self._lock:
             if len(self._open) >= self.limits.streams:
@@ -109,18 +111,26 @@ class Streams:
                 self._closed_batches[dataset] += stream.batches
                 self._closed_bytes[dataset] += stream.bytes
 
-    def reserve(self, stream: Stream, size: int) -> None:
-        """In place of what the stream had."""
+    def reserve(self, stream: Stream, size: int, *, at_most: int = 0, advice: Callable[[], str] = str) -> None:
+        """In place of what the stream had. One that follows a plan asks first for all that it will need, `at_most`.
+
+        It is never refused after that: a batch that beats the odds is served, and does not end a week's training.
+        """
         with self._lock:
-            others = sum(each.ring_bytes for each in self._open.values()) - stream.ring_bytes
-            if others + size > self.limits.ring_bytes:
-                self.refusals["ring_memory"] += 1
-                raise LimitError(
-                    f"This stream needs {size_text(size)} for its batches, others use {size_text(others)}, and the "
-                    f"server allows {size_text(self.limits.ring_bytes)}. Use smaller batches, or raise its "
-                    "--max-ring-memory."
-                )
-            stream.ring_bytes = size
+            if stream.follows_plan and stream.promised_bytes:
+                stream.ring_bytes = size
+                return
+            wanted = max(size, at_most)
+            others = sum(each.promised_bytes for each in self._open.values()) - stream.promised_bytes
+            if others + wanted <= self.limits.ring_bytes:
+                stream.ring_bytes, stream.promised_bytes = size, wanted
+                return
+            self.refusals["ring_memory"] += 1
+        raise LimitError(
+            f"This stream needs {size_text(wanted)} for its largest batches, others hold {size_text(others)}, and "
+            f"the server allows {size_text(self.limits.ring_bytes)}. Use smaller batches, or raise its "
+            f"--max-ring-memory to cover the streams of all ranks.{advice()}"
+        )
 
     def statuses(self) -> list[pb.StreamStatus]:
         with self._lock:
