@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from graphfeed_common.address import ADDRESS_VARIABLE
+from graphfeed_common.launched import LAUNCHED_VARIABLE, variables_with, variables_without
 from graphfeed_common.lease import Lease
 
 from ._request import request_for as request_for
@@ -14,7 +15,7 @@ Location = Code | os.PathLike[str]
 Option = str | Iterable[str] | Mapping[str, Any] | None
 
 _open: list["LaunchedServer"] = []  # the last one is this process's default
-_address_before: str | None = None
+_before: dict[str, str | None] = {}  # the variables, as they were
 
 
 class LaunchedServer:
@@ -26,13 +27,12 @@ class LaunchedServer:
     """
 
     def __init__(self, lease: Lease) -> None:
-        global _address_before
         self.address = str(lease.address)
         self._lease = lease
         if not _open:
-            _address_before = os.environ.get(ADDRESS_VARIABLE)
+            _before.update({name: os.environ.get(name) for name in (ADDRESS_VARIABLE, LAUNCHED_VARIABLE)})
         _open.append(self)
-        os.environ[ADDRESS_VARIABLE] = self.address
+        os.environ.update(variables_with(lease.address, lease.stem))
 
     def close(self) -> None:
         """The server leaves if this was its last user."""
@@ -40,9 +40,11 @@ class LaunchedServer:
             return
         _open.remove(self)
         if os.environ.get(ADDRESS_VARIABLE) == self.address:
-            del os.environ[ADDRESS_VARIABLE]
-            if previous := _open[-1].address if _open else _address_before:
-                os.environ[ADDRESS_VARIABLE] = previous
+            _set(ADDRESS_VARIABLE, _open[-1].address if _open else _before[ADDRESS_VARIABLE])
+        if not _open:
+            _set(LAUNCHED_VARIABLE, _before[LAUNCHED_VARIABLE])
+        elif self.address not in [_before[ADDRESS_VARIABLE], *(each.address for each in _open)]:
+            os.environ.update(variables_without(self._lease.address))
         self._lease.close()
 
     def __enter__(self) -> "LaunchedServer":
@@ -80,6 +82,7 @@ def launch(
     >>> server.close()
 
     Every rank and job may call this: those with the same data and options share one server on each node.
+    Each scheduler job has its own. If the server is killed, it is started again.
     A source, or a `preprocess`, may be a function or class at the top level of a module; `args` go to a source.
     The options are those of `data-server serve`. `timeout` bounds each stretch in which the load gets nowhere.
     """
@@ -88,6 +91,8 @@ def launch(
     return LaunchedServer(Lease(request_for(sources, args=args, **lists, **switches), timeout))
 
 
-def launched_addresses() -> list[str]:
-    """Of the servers that this process has launched and not closed, the latest first."""
-    return list(dict.fromkeys(server.address for server in reversed(_open)))
+def _set(variable: str, value: str | None) -> None:
+    if value:
+        os.environ[variable] = value
+    else:
+        os.environ.pop(variable, None)

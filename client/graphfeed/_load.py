@@ -13,10 +13,10 @@ import numpy as np
 import torch
 
 from graphfeed_common.contents import Collection, collections_of
+from graphfeed_common.launched import launched_addresses
 from graphfeed_common.load_request import LoadRequest, is_python
 from graphfeed_protos.errors import UsageError, choices
 
-from ._launch import launched_addresses
 from ._request import request_for
 from ._samples.opened import Opened
 from ._samples.origin import SourceOrigin, mapped

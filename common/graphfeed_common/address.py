@@ -20,7 +20,7 @@ class Address:
 
     @classmethod
     def resolve(cls, given: str | os.PathLike[str] | None = None) -> "Address":
-        text = os.fspath(given or os.environ.get(ADDRESS_VARIABLE) or private_folder() / "default.sock")
+        text = os.fspath(given or os.environ.get(ADDRESS_VARIABLE) or cls.default().path)
         host, _, port = text.rpartition(":")
         if host not in ("", "unix") and port.isdigit() and "/" not in host.replace("://", ""):
             raise UsageError(
@@ -34,6 +34,10 @@ class Address:
                 f"leaves us {_LONGEST_PATH}. Choose a shorter path."
             )
         return cls(path)
+
+    @classmethod
+    def default(cls) -> "Address":
+        return cls(str(private_folder() / "default.sock"))
 
     @property
     def ring_path(self) -> str:
@@ -54,8 +58,24 @@ class Address:
 def private_folder() -> Path:
     """Not under XDG_RUNTIME_DIR, which batch jobs lack and a logout deletes."""
     base = tempfile.gettempdir()
-    folder = Path(base if len(os.fsencode(base)) <= 48 else "/tmp", f"graphfeed-{os.getuid()}")
-    folder.mkdir(mode=0o700, exist_ok=True)
+    return _make_private(Path(base if len(os.fsencode(base)) <= 48 else "/tmp", private_name()))
+
+
+def make_folder_of(path: str) -> None:
+    """A cleaner may have deleted it, and then another user may have taken the private folder's name."""
+    folder = Path(path).parent
+    if folder.name == private_name():
+        _make_private(folder)
+    else:
+        folder.mkdir(parents=True, exist_ok=True)
+
+
+def private_name() -> str:
+    return f"graphfeed-{os.getuid()}"
+
+
+def _make_private(folder: Path) -> Path:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     found = folder.lstat()
     if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
         raise UsageError(f"{folder} is not a folder of yours alone. Remove it, or set TMPDIR to another place.")

@@ -8,6 +8,7 @@ from graphfeed_protos.errors import UnavailableError
 
 T = TypeVar("T")
 _BUSY_TIMEOUTS = 10  # how long heartbeats alone can hold a client: they prove life, not progress
+_RESTART_GAP_SECONDS = 5.0  # between one server's death and the start of the next
 
 
 class Deadline:
@@ -17,6 +18,7 @@ class Deadline:
         self.timeout = timeout
         self._best_work = 0
         self._progressed = self._heard = time.monotonic() if since is None else since
+        self._excused_until = 0.0
 
     def note_heartbeat(self) -> None:
         self._heard = time.monotonic()
@@ -27,10 +29,15 @@ class Deadline:
             self._best_work = work
             self._progressed = self._heard = time.monotonic()
 
+    def note_restart(self, patience: float) -> None:
+        """A launched server is loading again. It may get nowhere for as long as it might the first time."""
+        soon = time.monotonic() + max(self.timeout, _RESTART_GAP_SECONDS)
+        self._excused_until = min(soon, self._progressed + patience)
+
     @property
     def remaining(self) -> float:
         deadline = min(self._heard + self.timeout, self._progressed + _BUSY_TIMEOUTS * self.timeout)
-        return max(0.0, deadline - time.monotonic())
+        return max(0.0, max(deadline, self._excused_until) - time.monotonic())
 
     def retry(self, attempt: Callable[[], T]) -> T:
         """Calls `attempt` until it stops raising UnavailableError, or the time is up."""

@@ -2,6 +2,11 @@
 
 import fcntl
 import os
+import threading
+
+# Held while a thread has a lock that is not meant to last. A child forked meanwhile would keep that lock for life.
+no_forks = threading.RLock()
+os.register_at_fork(before=no_forks.acquire, after_in_parent=no_forks.release, after_in_child=no_forks.release)
 
 
 def try_lock(path: str, kind: int, *, creates: bool = True) -> int | None:
@@ -14,6 +19,18 @@ def try_lock(path: str, kind: int, *, creates: bool = True) -> int | None:
         if is_current(descriptor, path):
             return descriptor
         os.close(descriptor)
+
+
+def is_locked(path: str) -> bool:
+    """Exclusively, by anyone."""
+    with no_forks:
+        try:
+            probe = try_lock(path, fcntl.LOCK_SH, creates=False)
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        if probe is not None:
+            os.close(probe)
+    return probe is None
 
 
 def relock(descriptor: int, kind: int) -> bool:

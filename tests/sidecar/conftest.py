@@ -1,6 +1,10 @@
+import tempfile
+from pathlib import Path
+
 import pytest
 
 from support.graphs import random_graphs, save
+from support.servers import wait_until
 
 
 @pytest.fixture(scope="session")
@@ -11,6 +15,16 @@ def graphs():
 @pytest.fixture(scope="session")
 def source(graphs, tmp_path_factory):
     return save(graphs, tmp_path_factory.mktemp("sidecar") / "train.pt")
+
+
+@pytest.fixture
+def node(monkeypatch, tmp_path):  # after tmp_path, or pytest might put its own folders inside ours
+    """The temporary folder of this test's jobs. Nothing of theirs may be left in it."""
+    with tempfile.TemporaryDirectory() as folder:
+        monkeypatch.setenv("TMPDIR", folder)
+        monkeypatch.setattr(tempfile, "tempdir", folder)
+        yield Path(folder)
+        wait_until(lambda: not list(Path(folder).glob("graphfeed-*/*")))
 
 
 @pytest.fixture

@@ -9,7 +9,6 @@ import signal
 import struct
 import subprocess
 import sys
-import tempfile
 import termios
 from concurrent.futures import ThreadPoolExecutor
 
@@ -25,14 +24,7 @@ from support.graphs import indices_of
 from support.servers import data_server, run, wait_until
 from support.sidecar import is_gone
 
-
-@pytest.fixture(autouse=True)
-def nothing_is_left(monkeypatch, tmp_path):  # or pytest might put its own folders inside ours
-    with tempfile.TemporaryDirectory() as folder:
-        monkeypatch.setenv("TMPDIR", folder)
-        monkeypatch.setattr(tempfile, "tempdir", folder)
-        yield
-        wait_until(lambda: not os.listdir(private_folder()))
+pytestmark = pytest.mark.usefixtures("node")
 
 
 def pid_at(address):

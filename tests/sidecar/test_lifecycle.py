@@ -4,13 +4,15 @@ import json
 import os
 import signal
 import stat
-import time
+import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from graphfeed import GraphFeedError
+from graphfeed_common import deadline
 from support.graphs import assert_right, indices_of, save
 from support.servers import TRANSPORTS, Server, data_server, new_address, wait_until
 from support.sidecar import health, is_gone, state_of
@@ -67,8 +69,26 @@ def test_sigterm_stops_a_load_even_inside_code_that_swallows_exceptions(gated_so
     assert not left_beside(server)
 
 
+class ClockOfTheLoad:
+    """For each waiting thread, a pause lasts until the load has got further, and counts as `step` seconds."""
+
+    def __init__(self, server, step):
+        self._server, self._step, self._times = server, step, Counter()
+
+    def monotonic(self):
+        return self._times[threading.get_ident()]
+
+    def sleep(self, _seconds):
+        before = self._server.status().progress.work
+        wait_until(lambda: (now := self._server.status()).progress.work > before or now.state == "ready")
+        self._times[threading.get_ident()] += self._step
+
+    def has_passed(self, seconds, threads):
+        return sum(time >= seconds for time in list(self._times.values())) == threads
+
+
 @pytest.mark.slow
-def test_a_load_is_awaited_past_the_timeout_only_while_it_gets_on(gated_source, tmp_path):
+def test_a_load_is_awaited_past_the_timeout_only_while_it_gets_on(gated_source, tmp_path, monkeypatch):
     server = Server(gated_source).start(wait=False)
     try:
         wait_until(lambda: state_of(server) == "loading" and server.status().progress.samples)
@@ -77,10 +97,13 @@ def test_a_load_is_awaited_past_the_timeout_only_while_it_gets_on(gated_source, 
             with pytest.raises(GraphFeedError, match=r"Gave up after 0\.5 s"):
                 len(server.dataset(transport=transport, timeout=0.5))
         (tmp_path / "stall").unlink()
+        monkeypatch.setattr(deadline, "time", clock := ClockOfTheLoad(server, step=20))
         with ThreadPoolExecutor() as pool:
-            waiting = [pool.submit(len, server.dataset(transport=each, timeout=5)) for each in TRANSPORTS]
-            time.sleep(6)  # the load must outlast the timeout
-            (tmp_path / "open").touch()
+            waiting = [pool.submit(len, server.dataset(transport=each, timeout=60)) for each in TRANSPORTS]
+            try:
+                wait_until(lambda: clock.has_passed(3 * 60, threads=2) or any(each.done() for each in waiting))
+            finally:
+                (tmp_path / "open").touch()
             assert [each.result() for each in waiting] == [server.status().datasets[0].num_samples] * 2
     finally:
         server.stop()

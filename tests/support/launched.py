@@ -88,7 +88,7 @@ def under_accelerate():
         for options in (
             {},
             {"batch_size": 1},
-            {"num_workers": 1},
+            {"num_workers": 1, "multiprocessing_context": "fork"},
             {"num_workers": 1, "multiprocessing_context": "spawn"},
         ):
             loader = DataLoader(dataset, **{"batch_size": None} | options)

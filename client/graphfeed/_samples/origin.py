@@ -9,6 +9,7 @@ import weakref
 from typing import Any, NamedTuple
 
 from graphfeed_common.address import Address
+from graphfeed_common.launched import in_this_job
 from graphfeed_common.load_request import LoadRequest, Source
 from graphfeed_common.source_identity import identity_of
 from graphfeed_protos.errors import DataChangedError
@@ -37,7 +38,7 @@ class DatasetOrigin(NamedTuple):
         return False
 
     def open(self) -> Opened:
-        address = Address.resolve(self.address)
+        address = in_this_job(Address.resolve(self.address))
         holding = holding_of_dataset(address, self.dataset, self.fingerprint, self.transport, self.timeout)
         return Opened(holding, address)
 

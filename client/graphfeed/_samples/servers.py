@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from graphfeed_common import lease
 from graphfeed_common.address import ADDRESS_VARIABLE, Address, private_folder
 from graphfeed_common.load_request import LoadRequest, is_python
+from graphfeed_common.offers import Offer
+from graphfeed_common.scheduler import job_tag
 from graphfeed_protos.errors import DataChangedError, GraphFeedError, LoadError, UnavailableError
 
 from .._transport.holding import holding_of_source
@@ -31,8 +33,13 @@ class Wanted:
     def location(self) -> str:
         return self.request.sources[0].location
 
+    @property
+    def _needs_server(self) -> bool:
+        """What is mapped outlives its server, and another server would only hold a second copy."""
+        return self.transport == "grpc"
+
     def find(self, launched: Sequence[str]) -> Opened | None:
-        """On the servers of this process, then the default one, then those of this user's other jobs."""
+        """On the servers of this process, the default one, then this user's others. Not in another scheduler job."""
         default = Address.resolve()
         own = dict.fromkeys([*map(Address, launched), default])
         for address in own:
@@ -41,11 +48,13 @@ class Wanted:
         if not self.is_visible():
             is_named = ADDRESS_VARIABLE in os.environ and os.path.isdir(os.path.dirname(default.path))
             return self.wait_for(default) if is_named else None
+        if self._needs_server:  # only a lease can start it again
+            return None
         for address in (Address(str(path)) for path in private_folder().glob("*.sock")):
+            if address in own or ((offer := Offer.at(address)) and offer.job not in ("", job_tag())):
+                continue
             with contextlib.suppress(GraphFeedError):
-                if address not in own and (
-                    opened := dataclasses.replace(self, timeout=_OTHER_JOB_SECONDS).ask(address)
-                ):
+                if opened := dataclasses.replace(self, timeout=_OTHER_JOB_SECONDS).ask(address):
                     return opened
         return None
 
@@ -68,7 +77,8 @@ class Wanted:
                 f"{self.location}: there is no such file. Check the path."
                 + f" No server at {sidecar} holds it either, under that path and these options." * bool(sidecar)
             )
-        held = lease.Lease(dataclasses.replace(self.request, samples_only=True), self.timeout)
+        request = dataclasses.replace(self.request, samples_only=True)
+        held = lease.Lease(request, self.timeout, restarts=self._needs_server)
         try:
             holding = holding_of_source(
                 held.address, self.request, self.transport, self.timeout, waits=True, is_leased=True

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from graphfeed_common import grpc_relay, memory_file, ring_client
+from graphfeed_common import grpc_relay, launched, memory_file, ring_client
 from graphfeed_common.address import Address
 from graphfeed_common.contents import collections_of, outline_from_json
 from graphfeed_common.deadline import Deadline
@@ -109,7 +109,7 @@ def holding_of_dataset(address: Address, dataset: str, fingerprint: str, transpo
     """Its outline is one collection, whose positions are sample_index values."""
     request, deadline = pb.OutlineRequest(dataset=dataset, fingerprint=fingerprint), Deadline(timeout)
     try:
-        holding = deadline.retry(lambda: _ask(address, request, transport, deadline))
+        holding = launched.retry(address, deadline, lambda: _ask(address, request, transport, deadline))
     except DataChangedError:
         raise DataChangedError(
             f"The server came back with other data as {dataset}. "

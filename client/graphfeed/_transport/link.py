@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from torch.utils.data import get_worker_info
 
-from graphfeed_common import grpc_relay
+from graphfeed_common import grpc_relay, launched
 from graphfeed_common.address import ADDRESS_VARIABLE, Address
 from graphfeed_common.deadline import Deadline
 from graphfeed_protos import PROTOCOL_VERSION
@@ -19,7 +19,6 @@ from graphfeed_protos.errors import DataChangedError, GraphFeedError, LimitError
 
 from .._distributed.position import Position
 from .._info import difference
-from .._launch import launched_addresses
 from .base import RawBatch, Stream, Transport, wants_grpc
 from .shm import ShmTransport
 
@@ -119,22 +118,30 @@ class Link:
     def _other_addresses(self) -> list[str] | None:
         if self._elsewhere is None:
             return None
-        return [each for each in dict.fromkeys(launched_addresses() + self._elsewhere) if each != self.address]
+        known = dict.fromkeys(launched.launched_addresses() + self._elsewhere)
+        return [each for each in known if each != self.address]
 
     def _find(self) -> pb.Description:
-        """On the default server, or else on the latest that this process has launched with that name."""
+        """On the default server, or else on the latest that was launched for this process with that name."""
         try:
             return self._retry(self._describe_now)
         except UsageError as error:
             refusals = [str(error)]
         for address in (self.name and self._other_addresses()) or ():
             try:
-                transport = self._choose_transport(address)
-                found, self.address = self._describe_now(transport, Deadline(self._timeout)), address
+                found, self.address = self._describe_at(address), address
                 return found
             except GraphFeedError as error:
                 refusals.append(f"Another that was launched: {error}")
         raise UsageError("\n".join(refusals))
+
+    def _describe_at(self, given: str) -> pb.Description:
+        address, deadline = _resolve(given), Deadline(self._timeout)
+
+        def attempt() -> pb.Description:
+            return self._describe_now(self._choose_transport(address), deadline)
+
+        return launched.retry(address, deadline, attempt) if launched.is_expected(address) else attempt()
 
     def _reset(self) -> None:
         self._stream = self._request = None
@@ -175,10 +182,10 @@ class Link:
         )
 
     def _retry(self, attempt: Callable[[Transport, Deadline], T], started: float | None = None) -> T:
-        deadline = Deadline(self._timeout, started)
+        address, deadline = _resolve(self.address), Deadline(self._timeout, started)
 
         def once() -> T:
-            transport = self._choose_transport(self.address)
+            transport = self._choose_transport(address)
             try:
                 return attempt(transport, deadline)
             except DataChangedError:
@@ -190,14 +197,13 @@ class Link:
                 ) from None
 
         try:
-            return deadline.retry(once)
+            return launched.retry(address, deadline, once)
         except LimitError:  # the server may not have noticed yet that a stream has closed
             time.sleep(_LIMIT_GRACE_SECONDS)
         deadline = Deadline(self._timeout)
-        return deadline.retry(once)
+        return launched.retry(address, deadline, once)
 
-    def _choose_transport(self, given: str | None) -> Transport:
-        address = Address.resolve(given)
+    def _choose_transport(self, address: Address) -> Transport:
         if not wants_grpc(address, self._transport):
             return ShmTransport(address)
         if _grpc_is_inherited or get_worker_info():
@@ -212,6 +218,10 @@ class _RelayedCalls(ShmTransport):
 
     def call(self, method: str, request: Any, deadline: Deadline) -> Any:
         return grpc_relay.call(self._address, method, request, deadline)
+
+
+def _resolve(given: str | None) -> Address:
+    return launched.in_this_job(Address.resolve(given))
 
 
 def _after_fork_in_parent() -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from graphfeed_common import grpc_relay, sample_wire
+from graphfeed_common import grpc_relay, launched, sample_wire
 from graphfeed_common.address import Address
 from graphfeed_common.deadline import Deadline
 from graphfeed_protos import PROTOCOL_VERSION
@@ -28,7 +28,7 @@ class RemoteContents:
     def call(self, method: str, request: Any) -> Any:
         request.protocol_version, request.fingerprint = PROTOCOL_VERSION, self.fingerprint
         deadline = Deadline(self.timeout)
-        return deadline.retry(lambda: grpc_relay.call(self.address, method, request, deadline))
+        return launched.retry(self.address, deadline, lambda: grpc_relay.call(self.address, method, request, deadline))
 
     def parts_of_arrays(self, outline: str, sizes: Iterable[int]) -> Iterator[tuple[int, int, bytes]]:
         """Each with its array's number, and its start there."""

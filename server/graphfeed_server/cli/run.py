@@ -8,9 +8,11 @@ import subprocess
 import sys
 from typing import Any
 
-from graphfeed_common.address import ADDRESS_VARIABLE, Address
-from graphfeed_common.lease import Lease
+from graphfeed_common.address import Address
+from graphfeed_common.launched import named_address, stem_at, variables_with
+from graphfeed_common.lease import Lease, lease_key
 from graphfeed_common.load_request import LoadRequest
+from graphfeed_common.offers import Offer, find_lender
 
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 _FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
@@ -25,7 +27,7 @@ def run_command(request: LoadRequest, address: Address | None, flags: list[str],
             file=sys.stderr,
         )
         return 127
-    with contextlib.closing(Lease(request, _STALL_SECONDS, address, flags)) as lease:
+    with contextlib.closing(_lease(request, address, flags)) as lease:
         child: subprocess.Popen[bytes] | None = None
         early: list[int] = []
 
@@ -38,10 +40,9 @@ def run_command(request: LoadRequest, address: Address | None, flags: list[str],
         for number in _PASSED_ON:
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 signal.signal(number, pass_on)
-        assert lease.descriptor is not None
-        environment = os.environ | {ADDRESS_VARIABLE: str(lease.address)}
+        environment = os.environ | variables_with(lease.address, lease.stem)
         # The command inherits the lease, so it keeps its server even if this process is killed.
-        os.set_inheritable(lease.descriptor, True)
+        os.set_inheritable(lease.descriptors[0], True)
         try:
             child = subprocess.Popen(command, env=environment, close_fds=False)
         except OSError as error:
@@ -51,6 +52,23 @@ def run_command(request: LoadRequest, address: Address | None, flags: list[str],
             child.send_signal(waiting)
         code = child.wait()
     return code if code >= 0 else 128 - code
+
+
+def _lease(request: LoadRequest, address: Address | None, flags: list[str]) -> Lease:
+    """At the address that is given, unless that belongs to another server."""
+    is_inherited = address == named_address()
+    offer = address and Offer.at(address)
+    if address and offer and os.path.basename(offer.lease).startswith(lease_key(request, address, flags)):
+        is_free = offer.is_fresh()
+    else:  # an enclosing `run` or `launch` keeps its address, also while it starts its server again
+        is_free = address is not None and not offer and not (is_inherited and stem_at(address))
+    if is_free or not address:
+        return Lease(request, _STALL_SECONDS, address, flags)
+    if is_inherited:
+        return Lease(request, _STALL_SECONDS, None, flags)
+    if not flags and find_lender(request, [address], of_any_job=True):
+        return Lease(request, _STALL_SECONDS, lender=address)
+    return Lease(request, _STALL_SECONDS, address, flags)  # whose server says that the address is taken
 
 
 def _is_in_the_foreground() -> bool:

@@ -13,21 +13,28 @@ import traceback
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-from graphfeed_common import lease, memory_file
+from graphfeed_common import memory_file
 from graphfeed_common.address import Address
 from graphfeed_common.load_request import LoadRequest
-from graphfeed_protos.errors import GraphFeedError
+from graphfeed_common.offers import Offer
+from graphfeed_common.scheduler import job_tag
+from graphfeed_common.source_key import key_of
+from graphfeed_common.stems import Stem
+from graphfeed_protos.errors import DataChangedError, GraphFeedError
 
 from .. import memory
 from ..load import Loader
 from ..progress import Progress
+from ..readers.python.project_folders import add_project_folders
 from ..service import sockets
 from ..service.core import Core, log
 from ..service.grpc_server import GrpcServer
 from ..service.holdings import Holdings
 from ..service.identities import Identities
-from ..service.ring_server import serve_ring_socket
+from ..service.ring_server import RingServer
 from ..service.streams import Limits
+from ..service.tenancy import Tenancy
+from ..service.upkeep import keep_up
 from ..store.mapped_files import raise_descriptor_limit, verify_all
 from .inspect import summary
 from .show_progress import showing
@@ -50,6 +57,11 @@ class Serving:
     _owned: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
     _pid: int = field(default_factory=os.getpid)
     _leaving: threading.RLock = field(default_factory=threading.RLock)
+    _tenancy: Tenancy | None = None
+
+    @property
+    def _runs_code(self) -> bool:
+        return self.request.runs_code or self.request.trust
 
     def run(self) -> NoReturn:
         handler = logging.StreamHandler()
@@ -61,8 +73,7 @@ class Serving:
         os.register_at_fork(after_in_child=functools.partial(_become_helper, threading.get_ident()))
         try:
             self._stop_on_signals()
-            self._owned.enter_context(sockets.own_address(self.address))
-            self._serve()
+            self._serve(self._owned.enter_context(contextlib.closing(sockets.OwnedAddress(self.address))))
         except GraphFeedError as error:
             print(error, file=sys.stderr)
         except BaseException:
@@ -73,10 +84,10 @@ class Serving:
     def _stop_on_signals(self) -> None:
         """The handler exits by itself: an exception could be swallowed by the user's code that it interrupts."""
 
-        def stop(_number: int, _frame: Any) -> NoReturn:
+        def stop(number: int, _frame: Any) -> NoReturn:
             for each in _STOP_SIGNALS:
                 signal.signal(each, signal.SIG_IGN)
-            self._exit(0)
+            self._exit(128 + number if self.lease_stem else 0)  # a lease's users say why it has ended
 
         for number in _STOP_SIGNALS:
             if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
@@ -91,8 +102,8 @@ class Serving:
         try:
             self._leaving.acquire()
             self._owned.close()
-            if self.lease_stem and is_abandoned:
-                lease.remove_files(self.lease_stem)
+            if self._tenancy and is_abandoned:
+                self._tenancy.leave()
             if not code:
                 log.info("stopped")
             sys.stdout.flush()
@@ -100,34 +111,52 @@ class Serving:
         finally:
             os._exit(code)
 
-    def _serve(self) -> NoReturn:
+    def _listen(self, core: Core, owned: sockets.OwnedAddress) -> GrpcServer:
+        def bind(server: RingServer | GrpcServer) -> None:
+            with sockets.socket_mode(self.socket_mode):
+                server.listen()
+
+        grpc_server = GrpcServer(core, self.address)
+        owned.bind(self.address.ring_path, functools.partial(bind, RingServer(core, self.address.ring_path)))
+        owned.bind(self.address.path, functools.partial(bind, grpc_server))
+        upkeep = (owned, self._tenancy, self._leaving, self._lose_address)
+        threading.Thread(target=keep_up, args=upkeep, daemon=True, name="graphfeed-upkeep").start()
+        return grpc_server
+
+    def _serve(self, owned: sockets.OwnedAddress) -> NoReturn:
         progress = Progress()
         core = Core(self.limits, progress)
         if self.metrics:
             from ..service.metrics import serve_metrics
 
             serve_metrics(core, self.metrics)
-        with sockets.socket_mode(self.socket_mode):
-            listener = sockets.listen(self.address.ring_path)
-            grpc_server = GrpcServer(core, self.address)
-        threading.Thread(target=serve_ring_socket, args=(core, listener), daemon=True, name="graphfeed-accept").start()
-        if self.lease_stem:
-            lease.sign(self.lease_stem)
-            threading.Thread(target=self._leave_with_last_user, args=(self.lease_stem,), daemon=True).start()
+        tenancy = self._tenancy = Tenancy(Stem(self.lease_stem)) if self.lease_stem else None
+        if self._runs_code:
+            add_project_folders()
+        record = self._inputs_record() if self._runs_code else None
+        owned.offer(self._offer(record).text())
+        grpc_server = self._listen(core, owned)
+        if tenancy:
+            leave = self._leave_with_last_user
+            threading.Thread(target=leave, args=(tenancy,), daemon=True, name="graphfeed-users").start()
         started = time.monotonic()
         try:
             # A leased server's starter shows the progress, and then our log.
             with contextlib.redirect_stdout(sys.stderr) if self.lease_stem else showing(progress):
-                holdings = self._load(core, progress)
+                holdings = self._load(core, progress, "" if record is None else f"/proc/self/fd/{record}")
             self._stop_on_signals()  # a source may have set its own handlers
             _log_summary(holdings)
             if holdings.datasets:
                 core.warm_up(next(iter(holdings.datasets.values())))
             memory.give_back()
+            if tenancy:
+                tenancy.accept({each.name: each.fingerprint for each in holdings.statuses()})
             log.info("ready at %s after %.1f s", self.address, time.monotonic() - started)
             grpc_server.report_ready()
             core.serve(holdings)
         except GraphFeedError as error:
+            if tenancy and (tenancy.is_restart or isinstance(error, DataChangedError)):
+                raise  # its users decide whether to try again
             core.failure = str(error)
             if not self.lease_stem:  # a leased server stays until each of its users has read the reason
                 time.sleep(_LAST_WORDS_SECONDS if core.is_awaited else 0)
@@ -135,11 +164,10 @@ class Serving:
         while True:
             time.sleep(0.5)  # not for ever: a signal that reaches another thread does not wake this one
 
-    def _load(self, core: Core, progress: Progress) -> Holdings:
-        request, record = self.request, ""
-        if request.runs_code or request.trust:
+    def _load(self, core: Core, progress: Progress, record: str) -> Holdings:
+        request = self.request
+        if self._runs_code:
             ignore_users_bytecode()
-            record = self._inputs_record()
         core.identities = Identities(request, record)
         loader = Loader(request, progress)
         with recording(record) if record else contextlib.nullcontext():
@@ -151,17 +179,27 @@ class Serving:
         verify_all()
         return holdings
 
-    def _inputs_record(self) -> str:
+    def _inputs_record(self) -> int | None:
         """A lease's users read it themselves. Any other server keeps it in memory, and so needs no folder."""
-        if self.lease_stem:
-            return lease.inputs_file(self.lease_stem)
+        if self._tenancy:
+            return self._tenancy.record
         with contextlib.suppress(OSError):
-            return f"/proc/self/fd/{self._owned.enter_context(memory_file.create('graphfeed-inputs', 0)).fileno()}"
-        return ""
+            return self._owned.enter_context(memory_file.create("graphfeed-inputs", 0)).fileno()
+        return None
 
-    def _leave_with_last_user(self, stem: str) -> None:
-        lease.wait_for_last_user(stem)
+    def _offer(self, record: int | None) -> Offer:
+        place = None if record is None else (record, os.fstat(record).st_ino)
+        key = key_of(self.request, []) if place or not self._runs_code else ""
+        return Offer(key, job_tag(), os.getpid(), os.urandom(8).hex(), self.lease_stem or "", place)
+
+    def _leave_with_last_user(self, tenancy: Tenancy) -> None:
+        tenancy.wait_for_last_user()
         self._exit(0, is_abandoned=True)
+
+    def _lose_address(self) -> None:
+        """A lease's users go on with the other server. Those of `serve` may need this one's data, and are connected."""
+        if self._tenancy:
+            self._exit(0)
 
 
 def _log_summary(holdings: Holdings) -> None:

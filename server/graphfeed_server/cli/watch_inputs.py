@@ -17,6 +17,7 @@ from types import CodeType
 from typing import Any
 
 from graphfeed_common import inputs
+from graphfeed_common.address import private_name
 
 _MOST_DATA_FILES = 20_000  # each launch looks at every one
 _LARGEST_HASHED, _MOST_HASHED_BYTES = 1 << 20, 64 << 20
@@ -52,7 +53,7 @@ def recording(record: str) -> Iterator[None]:
         busy = threading.local()
 
         def hook(event: str, arguments: tuple[Any, ...]) -> None:
-            if event in handlers and not getattr(busy, "is_set", False):
+            if event in handlers and not getattr(busy, "is_set", False) and not _is_our_thread():
                 busy.is_set = True
                 try:
                     with contextlib.suppress(TypeError, ValueError, OSError):  # a bad path fails in its own call
@@ -168,6 +169,11 @@ class _Recorder:
             self._patterns.add(whole)
 
 
+def _is_our_thread() -> bool:
+    """These look after sockets and locks, during a load too."""
+    return threading.current_thread().name.startswith("graphfeed-")
+
+
 def _absolute(name: Any) -> str:
     return os.path.abspath(os.fsdecode(name))
 
@@ -176,5 +182,6 @@ def _is_the_users(path: str) -> bool:
     return (
         not path.startswith(_NOT_THE_USERS)
         and not path.endswith(_NUMBA_CACHE)
+        and os.path.basename(os.path.dirname(path)) != private_name()  # the lease of a source that calls load()
         and _INSTALLED_OR_CACHED.isdisjoint(path.split("/"))
     )

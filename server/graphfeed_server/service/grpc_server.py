@@ -32,11 +32,17 @@ _HEARTBEAT = pb.StreamReply().SerializeToString()
 
 class GrpcServer:
     def __init__(self, core: Core, address: Address) -> None:
-        self._core = core
+        self._core, self._address = core, address
+        self._server: Any = None
+        self._health: Any = None
         self._pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 32), "graphfeed-grpc")
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True, name="graphfeed-grpc").start()
-        self._run(self._start(address))
+        self._run(self._start_health())
+
+    def listen(self) -> None:
+        """Again if the socket was deleted. Open streams then end, and their clients connect anew."""
+        self._run(self._start())
 
     def report_ready(self) -> None:
         self._run(self._set_health(health_pb2.HealthCheckResponse.SERVING))
@@ -44,7 +50,13 @@ class GrpcServer:
     def _run(self, work: Any) -> None:
         asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
-    async def _start(self, address: Address) -> None:
+    async def _start_health(self) -> None:
+        self._health = health.aio.HealthServicer()
+        await self._set_health(health_pb2.HealthCheckResponse.NOT_SERVING)
+
+    async def _start(self) -> None:
+        if self._server:  # first, because gRPC removes whatever is at its path when it stops
+            await self._server.stop(None)
         limits = self._core.streams.limits
         self._server = grpc.aio.server(
             options=[
@@ -66,11 +78,9 @@ class GrpcServer:
         }
         handlers["Stream"] = grpc.unary_stream_rpc_method_handler(self._stream, pb.StreamRequest.FromString)
         self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
-        self._health = health.aio.HealthServicer()
-        await self._set_health(health_pb2.HealthCheckResponse.NOT_SERVING)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         reflection.enable_server_reflection([SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server)
-        self._server.add_insecure_port(address.grpc_target)
+        self._server.add_insecure_port(self._address.grpc_target)
         await self._server.start()
 
     async def _set_health(self, status: Any) -> None:

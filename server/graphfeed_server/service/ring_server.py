@@ -18,7 +18,7 @@ from graphfeed_protos.methods import UNARY_METHODS
 from . import background
 from .core import Core, as_refusal, check_version, log
 from .ring import RingStream
-from .sockets import IDLE_SECONDS, MOST_IDLE_CONNECTIONS, descriptor_limit
+from .sockets import IDLE_SECONDS, MOST_IDLE_CONNECTIONS, descriptor_limit, listen
 
 _STREAM_FRAME_BYTES = 1 << 16
 
@@ -42,6 +42,23 @@ class _Lobby:
     def leave(self, connection: socket.socket) -> None:
         with self._lock:
             self._waiting.pop(connection, None)
+
+
+class RingServer:
+    def __init__(self, core: Core, path: str) -> None:
+        self._core, self._path = core, path
+        self._listener: socket.socket | None = None
+
+    def listen(self) -> None:
+        """Again if the socket was deleted. Open connections stay."""
+        old, self._listener = self._listener, listen(self._path)
+        threading.Thread(target=self._accept, args=(self._listener,), daemon=True, name="graphfeed-accept").start()
+        if old:
+            old.shutdown(socket.SHUT_RDWR)
+
+    def _accept(self, listener: socket.socket) -> None:
+        with listener:
+            serve_ring_socket(self._core, listener)
 
 
 def serve_ring_socket(core: Core, listener: socket.socket) -> None:

@@ -13,6 +13,8 @@ import sys
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
+from .project_folders import guard
+
 _INSTALLED = ""  # the home of a module that is in none of the user's folders
 
 
@@ -28,6 +30,7 @@ class _Siblings:
         if folder == self._current and folder in sys.path:
             return
         if folder not in self._names:
+            guard(folder)
             self._ours = self._ours or {*sys.modules, *sys.stdlib_module_names}
             self._names[folder] = _importable_in(folder) - self._ours
             self._wanted_homes.cache_clear()
