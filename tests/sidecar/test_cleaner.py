@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import graphfeed
+from graphfeed_common import ring_client
 from graphfeed_common.address import Address, private_folder
 from support.graphs import indices_of, save
 from support.jobs import Job, kill_server, ready_pid
@@ -21,14 +22,19 @@ def names_in(folder):
 
 
 def test_a_job_keeps_its_server_whichever_files_are_deleted(node, source, graphs):
+    def streams():
+        ready_pid(server.address)
+        return {stream.id for stream in ring_client.status(Address(server.address), 30).streams}
+
     with graphfeed.launch(source) as server:
         pid, folder = ready_pid(server.address), private_folder()
         passes = [iter(graphfeed.RemoteGraphDataset(transport=each)) for each in TRANSPORTS]
         firsts, names = list(map(next, passes)), names_in(folder)
+        opened = streams()
         for name in [*names, None]:
             (folder / name).unlink() if name else shutil.rmtree(node)
             wait_until(lambda: names_in(folder) == names)
-        assert stat.S_IMODE(folder.stat().st_mode) == 0o700
+        assert stat.S_IMODE(folder.stat().st_mode) == 0o700 and streams() == opened
         for transport, first, rest in zip(TRANSPORTS, firsts, passes):
             new = graphfeed.RemoteGraphDataset(batch_size=60, transport=transport)
             assert indices_of([first, *rest]) == indices_of(new) == list(range(len(graphs)))

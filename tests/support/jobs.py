@@ -58,6 +58,7 @@ from graphfeed_common.load_request import Source
 lease = Lease(LoadRequest((Source.of(sys.argv[1]),)), 180)
 print("at", lease.address, flush=True)
 sys.stdin.read()
+lease.close()
 """
         return cls(sys.executable, "-c", code, source, **options)
 

@@ -27,6 +27,8 @@ from .sockets import IDLE_SECONDS, MOST_IDLE_CONNECTIONS, descriptor_limit
 
 _PART_BYTES = 1 << 20
 _GROUP_BYTES, _LARGEST_GROUP = 2 << 20, 8
+_LONGEST_STREAM_SECONDS = 365 * 86400
+_UNBIND_SECONDS = 0.1
 _HEARTBEAT = pb.StreamReply().SerializeToString()
 
 
@@ -35,13 +37,14 @@ class GrpcServer:
         self._core, self._address = core, address
         self._server: Any = None
         self._health: Any = None
+        self._retiring: set[asyncio.Future[None]] = set()
         self._pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 32), "graphfeed-grpc")
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True, name="graphfeed-grpc").start()
         self._run(self._start_health())
 
     def listen(self) -> None:
-        """Again if the socket was deleted. Open streams then end, and their clients connect anew."""
+        """Again if the socket was deleted. Open streams go on."""
         self._run(self._start())
 
     def report_ready(self) -> None:
@@ -56,7 +59,9 @@ class GrpcServer:
 
     async def _start(self) -> None:
         if self._server:  # first, because gRPC removes whatever is at its path when it stops
-            await self._server.stop(None)
+            self._retiring.add(stopping := asyncio.ensure_future(self._server.stop(_LONGEST_STREAM_SECONDS)))
+            stopping.add_done_callback(self._retiring.discard)
+            await asyncio.wait([stopping], timeout=_UNBIND_SECONDS)
         limits = self._core.streams.limits
         self._server = grpc.aio.server(
             options=[
