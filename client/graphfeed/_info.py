@@ -43,12 +43,13 @@ class Stats:
     """What a dataset has delivered, and how long the trainer has waited for it.
 
     >>> RemoteGraphDataset("train").stats()
-    Stats(batches=0, bytes=0, wait_seconds=0.0)
+    Stats(batches=0, bytes=0, wait_seconds=0.0, unpinned_batches=0)
     """
 
     batches: int
     bytes: int
     wait_seconds: float
+    unpinned_batches: int = 0  # those that took a slower way to the GPU, because CUDA refused to pin memory
 
 
 def field_info(field: pb.Field) -> FieldInfo:

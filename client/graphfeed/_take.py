@@ -13,8 +13,10 @@ from graphfeed_protos import graphfeed_pb2 as pb
 from graphfeed_protos.errors import UsageError
 from graphfeed_protos.methods import LAYOUT_BYTES
 
-from ._batch.delivery import Delivery, resolve_device
-from ._batch.session import Counters, warn
+from ._batch.counters import Counters
+from ._batch.delivery import Delivery
+from ._batch.devices import resolve_device
+from ._batch.session import warn
 from ._changes.session import ChangingSession
 from ._distributed.position import Position
 from ._distributed.selection import Selection, as_vector
@@ -50,6 +52,8 @@ class Taker:
 
     def close(self) -> None:
         self._link.close()
+        if self._delivery:
+            self._delivery.close()
 
     def _compiled(self, rows: np.ndarray, device: torch.device, counters: Counters) -> Any:
         started, chosen = perf_counter(), ChosenRows(rows)
@@ -60,8 +64,7 @@ class Taker:
             known, header = self._link.describe(), self._link.header
             warn(known.dataset, [] if self._delivery else [*known.warnings, *header.warnings], 5)
             self._delivery = Delivery(header, device)
-        (batch,) = self._delivery.batches(iter([raw]))
-        return batch
+        return self._delivery.batch(raw, counters)
 
     def _checked(self, positions: Any) -> np.ndarray:
         known, indices = self._link.describe(), self._selection.indices

@@ -1,85 +1,119 @@
-"""The GPU path: pinned memory, a side stream, and a batch ahead.
+"""The GPU path: one copy from pinned memory for each batch, on a side stream.
+
+The trainer's stream then cuts that block into tensors with memory of their own. Views of the block would share a
+version counter, be saved whole, and let a kept label keep all the features. And with storages over parts of it,
+`record_stream` would silently do nothing.
 
 torch guards only its own pinned allocations against reuse during a copy. So a slot of the ring, which we pin
-ourselves, is held here until the event after its copies has passed.
+ourselves, is held here until the event after its copy has passed.
 """
 
-import contextlib
-import weakref
-from collections import deque
-from functools import partial
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from graphfeed_common.mapping import Mapping
-
 from .._transport.base import RawBatch
-from .arrays import Arrays
+from . import pinning
+from .counters import Counters
 
-_PORTABLE = 1  # cudaHostRegisterPortable
+_ALIGNMENT = 16  # of the widest dtype
 _MOST_IN_FLIGHT = 1  # when the next slot is asked for; the ring always keeps two
-_is_pinned: "weakref.WeakKeyDictionary[Mapping, bool]" = weakref.WeakKeyDictionary()
-
-Upload = tuple[list[torch.Tensor], torch.cuda.Event]
+_uploaders: dict[torch.device, "Uploader"] = {}
 
 
-class CudaFeeder:
-    def __init__(self, arrays: Arrays, device: torch.device) -> None:
-        self._arrays, self._device = arrays, device
+class _Place(NamedTuple):
+    start: int  # in the block's bytes
+    dtype: torch.dtype
+    shape: Sequence[int]
+    strides: Sequence[int]
+
+    def within(self, block: torch.Tensor) -> torch.Tensor:
+        typed = block.view(self.dtype)
+        return typed.as_strided(self.shape, self.strides, self.start // typed.element_size())
+
+
+class Upload(NamedTuple):
+    block: torch.Tensor  # on the device
+    places: list[_Place]
+    copied: torch.cuda.Event
+
+
+class Uploader:
+    """All datasets and views share one for each device: torch keeps freed memory apart for each stream."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
         self._stream = torch.cuda.Stream(device)
-        self._in_flight: deque[tuple[torch.cuda.Event, np.ndarray]] = deque()
+        self._in_flight: dict[int, tuple[torch.cuda.Event, np.ndarray]] = {}
 
-    def upload(self, raw: RawBatch) -> Upload:
-        """Starts the copies. `finish` makes the tensors safe to use."""
-        is_pinned = raw.ring is not None and self._pin(raw.ring)
-        tensors = self._arrays.views(raw.buffer, raw.layout)
-        with torch.cuda.stream(self._stream):
-            for number, on_host in enumerate(self._arrays.on_host):
-                if on_host:
-                    tensors[number] = tensors[number].clone()
-                else:
-                    source = tensors[number] if is_pinned else _staged(tensors[number])
-                    tensors[number] = source.to(self._device, non_blocking=True)
-            copied = self._stream.record_event()
-        if is_pinned:
-            self._in_flight.append((copied, raw.buffer))
+    def start(self, tensors: list[torch.Tensor], raw: RawBatch | None, counters: Counters) -> Upload:
+        """Of dense tensors on the CPU, some of which may lie in `raw`. `finish` gives them on the device."""
+        found = _in_buffer(tensors, raw.buffer) if raw and raw.ring else None
+        if raw and raw.ring and found and pinning.pin(raw.ring, self._device):
+            upload = self._copy(*found, is_pinned=True)
+            self._in_flight[id(raw.buffer)] = upload.copied, raw.buffer
+        else:
+            places, size = _one_after_another(tensors)
+            pinned = pinning.allocate(size, self._device)
+            block = torch.empty(size, dtype=torch.uint8, device="cpu") if pinned is None else pinned
+            for place, tensor in zip(places, tensors):
+                place.within(block).copy_(tensor)
+            counters.unpinned_batches += found is not None or pinned is None
+            upload = self._copy(block, places, is_pinned=pinned is not None)
         self.drain(_MOST_IN_FLIGHT)
-        return tensors, copied
+        return upload
 
     def finish(self, upload: Upload) -> list[torch.Tensor]:
-        tensors, copied = upload
+        """They belong to the current stream, as those from `.to(device)` would."""
         current = torch.cuda.current_stream(self._device)
-        current.wait_event(copied)
-        for tensor in tensors:
-            if tensor.is_cuda:
-                tensor.record_stream(current)  # or the side stream could reuse its memory too soon
-        return tensors
+        current.wait_event(upload.copied)
+        upload.block.record_stream(current)  # or the side stream could reuse its memory too soon
+        return [place.within(upload.block).clone() for place in upload.places]
 
     def drain(self, keep: int = 0) -> None:
         """Lets go of the slots whose copies are done, and waits until no more than `keep` are left."""
-        while self._in_flight and (len(self._in_flight) > keep or self._in_flight[0][0].query()):
-            self._in_flight[0][0].synchronize()
-            self._in_flight.popleft()
+        for key, entry in self._in_flight.copy().items():
+            if not entry[0].query():
+                if len(self._in_flight) <= keep:
+                    return
+                entry[0].synchronize()
+            self._in_flight.pop(key, None)
 
-    def _pin(self, ring: Mapping) -> bool:
-        if ring not in _is_pinned:
-            with torch.cuda.device(self._device):
-                runtime = torch.cuda.cudart()
-                _is_pinned[ring] = int(runtime.cudaHostRegister(ring.address, ring.size, _PORTABLE)) == 0
-                if _is_pinned[ring]:
-                    ring.before_unmap.append(partial(_unpin, ring.address, self._device))
-                else:  # the failure would surface at the user's next kernel, so let it surface at one of ours
-                    with contextlib.suppress(RuntimeError):
-                        torch.zeros(1, device=self._device).add_(1)
-        return _is_pinned[ring]
+    def _copy(self, block: torch.Tensor, places: list[_Place], *, is_pinned: bool) -> Upload:
+        # Without the first, leaving the second selects the current device anew, which makes a context there.
+        with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
+            return Upload(block.to(self._device, non_blocking=is_pinned), places, self._stream.record_event())
 
 
-def _staged(tensor: torch.Tensor) -> torch.Tensor:
-    return torch.empty_like(tensor, pin_memory=True).copy_(tensor)
+def uploader_for(device: torch.device) -> Uploader:
+    return _uploaders.get(device) or _uploaders.setdefault(device, Uploader(device))
 
 
-def _unpin(address: int, device: torch.device) -> None:
-    """Unmapping without this makes a later registration at the same address fail."""
-    with contextlib.suppress(RuntimeError), torch.cuda.device(device):  # a forked child has no CUDA
-        torch.cuda.cudart().cudaHostUnregister(address)
+def _in_buffer(tensors: list[torch.Tensor], buffer: np.ndarray) -> tuple[torch.Tensor, list[_Place]] | None:
+    """The start of the buffer as a block, if it holds all the tensors."""
+    address, places, size = buffer.__array_interface__["data"][0], [], _ALIGNMENT
+    for tensor in tensors:
+        start = tensor.data_ptr() - address if tensor.numel() else 0
+        size = max(size, start + _room(tensor))
+        if start < 0 or start % _ALIGNMENT or size > len(buffer) or not tensor.is_contiguous():
+            return None
+        places.append(_Place(start, tensor.dtype, tensor.shape, tensor.stride()))
+    return torch.from_numpy(buffer[:size]), places
+
+
+def _one_after_another(tensors: list[torch.Tensor]) -> tuple[list[_Place], int]:
+    places, size = [], 0
+    for tensor in tensors:
+        like = (
+            tensor if tensor.is_contiguous() else torch.empty_like(tensor, device="meta")
+        )  # as `.to` would lay it out
+        places.append(_Place(size, tensor.dtype, tensor.shape, like.stride()))
+        size += _room(tensor)
+    return places, max(size, _ALIGNMENT)
+
+
+def _room(tensor: torch.Tensor) -> int:
+    size = tensor.numel() * tensor.element_size()
+    return size + -size % _ALIGNMENT

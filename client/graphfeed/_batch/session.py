@@ -16,22 +16,13 @@ from graphfeed_protos.methods import LAYOUT_BYTES
 
 from .._distributed import peers, ranks
 from .._distributed.position import Position
-from .._info import Stats
 from .._transport.base import RawBatch
 from .._transport.link import Link
+from .counters import Counters as Counters  # released pickles look for it here
 from .delivery import Delivery
 
 T = TypeVar("T")
 _FEWEST_STEPS_WATCHED = 6  # in a shorter epoch, a rank that fetches ahead is at its middle before the others begin
-
-
-class Counters:
-    batches = 0
-    bytes = 0
-    wait_seconds = 0.0
-
-    def stats(self) -> Stats:
-        return Stats(self.batches, self.bytes, self.wait_seconds)
 
 
 def warn(dataset: str, messages: Any, stacklevel: int = 4) -> None:
@@ -85,7 +76,7 @@ class Session:
             return raw
 
         raws = map(fetch, start.onward(steps), start.after_each(steps))
-        return self._delivery.batches(self._watched(raws, start, steps))
+        return self._delivery.batches(self._watched(raws, start, steps), counters)
 
     def _open(self, start: Position) -> tuple[int, list[str]]:
         """The steps in `start`'s leg, and warnings."""

@@ -6,14 +6,9 @@ from collections import namedtuple
 from operator import itemgetter
 from typing import Any
 
-import torch
-
-from graphfeed_common.tensors import to_tensor
 from graphfeed_protos import graphfeed_pb2 as pb
-from graphfeed_protos import values as codec
 
-from .join_sparse import join_sparse
-from .parts import GRAPHS, REAL, Build, Node, compile_items, key_of
+from .parts import GRAPHS, Build, Node, compile_items, key_of
 
 
 def read_tree(header: pb.StreamHeader) -> Node:
@@ -25,30 +20,21 @@ def read_tree(header: pb.StreamHeader) -> Node:
     return json.loads(header.tree, object_hook=with_ndim)
 
 
-def compile_tree(node: Node, device: torch.device) -> Build:
+def compile_tree(node: Node) -> Build:
+    """Lists and sparse tensors are expected among the parts, decoded in the places of their arrays."""
     kind = node["kind"]
-    if kind in ("array", "count"):
+    if kind in ("array", "count", "values", "sparse"):
         return itemgetter(node.get("array", GRAPHS))
-    if kind in ("values", "sparse"):
-        return functools.partial(_values, node, device)
     if kind in ("data", "hetero"):
         from .pyg import compile_batch
 
-        return compile_batch(node, functools.partial(compile_tree, device=device))
+        return compile_batch(node, compile_tree)
     keys = [key_of(key) for key, _ in node["children"]]
-    items = compile_items([child for _, child in node["children"]], functools.partial(compile_tree, device=device))
+    items = compile_items([child for _, child in node["children"]], compile_tree)
     if kind == "dict":
         return lambda parts: dict(zip(keys, items(parts)))
     container = _named_tuple(*node["names"])._make if "names" in node else tuple if kind == "tuple" else list
     return lambda parts: container(items(parts))
-
-
-def _values(node: Node, device: torch.device, parts: list[Any]) -> Any:
-    data, graphs = parts[node["array"]].numpy().data, parts[GRAPHS]
-    if node["kind"] == "sparse":
-        return join_sparse(codec.decode(data, graphs), node["layout"], node["rule"], device)
-    members = max(parts[REAL], 1) if node["static"] else graphs
-    return codec.decode(data, members, lambda array: to_tensor(array).to(device)) + [None] * (graphs - members)
 
 
 @functools.cache

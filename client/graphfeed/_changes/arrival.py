@@ -1,13 +1,14 @@
 """From what a `BatchMaker` gave to the user's batches, on the user's device."""
 
-import copy
-import dataclasses
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Callable, Iterator
 from itertools import chain, groupby
 from typing import Any
 
 import torch
 
+from .._batch import moving
+from .._batch.counters import Counters
+from .._batch.cuda import uploader_for
 from .._batch.delivery import Delivery
 from .._collate import Packed
 
@@ -17,14 +18,17 @@ class Arrival:
         self._warn = warn
         self._latest: tuple[Any, Delivery] | None = None
 
-    def batches(self, made: Iterator[Any], device: torch.device, *, is_packed: bool) -> Iterator[Any]:
+    def batches(
+        self, made: Iterator[Any], device: torch.device, counters: Counters | None = None, *, is_packed: bool
+    ) -> Iterator[Any]:
+        counters = counters or Counters()
         if not is_packed:
-            yield from made if device.type == "cpu" else (_moved(batch, device) for batch in made)
+            yield from made if device.type == "cpu" else (_moved(batch, device, counters) for batch in made)
             return
         for _, alike in groupby(made, lambda packed: packed.form):  # nearly always one group
             first = next(rest := iter(alike))
             self._warn(first.warnings)
-            yield from self._delivery(first, device).batches(map(Packed.raw, chain([first], rest)))
+            yield from self._delivery(first, device).batches(map(Packed.raw, chain([first], rest)), counters)
 
     def _delivery(self, packed: Packed, device: torch.device) -> Delivery:
         if not self._latest or self._latest[0] != (packed.form, device):
@@ -32,18 +36,9 @@ class Arrival:
         return self._latest[1]
 
 
-def _moved(value: Any, device: torch.device) -> Any:
-    """Tensors, PyG's graphs and whatever else has `to`, also inside containers."""
-    if callable(getattr(value, "to", None)):
-        return value.to(device)
-    if isinstance(value, list | tuple):
-        items = [_moved(item, device) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    if isinstance(value, MutableMapping):
-        value = copy.copy(value)
-        value.update({key: _moved(item, device) for key, item in value.items()})
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        value = copy.copy(value)
-        for field in dataclasses.fields(value):
-            object.__setattr__(value, field.name, _moved(getattr(value, field.name), device))
-    return value
+def _moved(batch: Any, device: torch.device, counters: Counters) -> Any:
+    """Not a batch ahead: a `collate_fn` may fill the same object again."""
+    if device.type != "cuda" or not (tensors := moving.dense_tensors(batch)):
+        return moving.moved(batch, device)
+    uploader = uploader_for(device)
+    return moving.with_tensors(batch, iter(uploader.finish(uploader.start(tensors, None, counters))), device)
