@@ -92,11 +92,10 @@ class ShmStream:
         if ring:
             buffer = np.frombuffer(ring.slots[slot], np.uint8)
             loan, lent = Loan(buffer, ring.ended.append), len(ring.loans) - len(ring.ended) + 1
-            loan.slot = slot
-            loan.parts = parts = [] if lent > ring.most_unfollowed else None
+            loan.slot, loan.parts = slot, [] if lent > ring.most_unfollowed else None
             ring.loans[slot] = loan
             if ring is self._ring:  # or it has ended before the loan was on record, and the slot is wiped
-                return _new(RawBatch, (buffer, layout, ring.mapping, lent > ring.most_kept, parts))
+                return _new(RawBatch, (buffer, layout, ring.mapping, lent > ring.most_kept, loan.parts))
         raise UnavailableError("The dataset was closed while it fetched a batch.")
 
     @property
