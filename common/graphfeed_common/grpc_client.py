@@ -3,13 +3,13 @@
 import os
 from typing import Any
 
-import grpc
-
 from graphfeed_protos.errors import GraphFeedError, LimitError, UnknownCallError, error_from_wire
 from graphfeed_protos.methods import SERVICE, WORK_METADATA
 
-from . import ring_client
+from . import interrupts, ring_client
 from .address import Address
+
+grpc = interrupts.import_whole("grpc")
 
 LONGEST_CALL = 86400.0
 _OPTIONS = [

@@ -8,7 +8,6 @@ import contextlib
 import os
 import socket
 import subprocess
-import sys
 import threading
 from typing import Any
 
@@ -16,7 +15,7 @@ from graphfeed_protos import frames
 from graphfeed_protos.errors import GraphFeedError, error_from_wire
 from graphfeed_protos.methods import UNARY_METHODS
 
-from . import ring_client
+from . import processes, ring_client
 from .address import Address
 from .deadline import Deadline
 
@@ -27,9 +26,8 @@ _START_SECONDS = 60
 class _Helper:
     def __init__(self) -> None:
         ours, theirs = socket.socketpair()
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+        command, environment = processes.command_for(__name__), processes.own_environment()
         with theirs:  # a session of its own, so that a Ctrl-C reaches only us
-            command = [sys.executable, "-m", __name__]
             self.process = subprocess.Popen(command, stdin=theirs.fileno(), env=environment, start_new_session=True)
         self.connection = ring_client.Connection(ours)
 

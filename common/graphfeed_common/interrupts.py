@@ -8,9 +8,11 @@ an exception on, as in a finalizer, it prints it and goes on.
 import _thread
 import contextlib
 import functools
+import importlib
+import threading
 import time
 from collections.abc import Callable
-from typing import ParamSpec
+from typing import Any, ParamSpec
 
 P = ParamSpec("P")
 LONGEST_WAIT = 0.25  # seconds; a longer wait is cut into such pieces
@@ -29,6 +31,18 @@ def finalizer(function: Callable[P, object]) -> Callable[P, None]:
                 _thread.start_new_thread(_interrupt_soon, ())
 
     return guarded
+
+
+def import_whole(name: str) -> Any:
+    """On another thread: a compiled package whose import was cut short may fail or abort at each later use."""
+
+    def load() -> None:
+        with contextlib.suppress(Exception):  # our own import below raises it
+            importlib.import_module(name)
+
+    (loader := threading.Thread(target=load, name="graphfeed-import")).start()
+    loader.join()
+    return importlib.import_module(name)
 
 
 def _interrupt_soon() -> None:

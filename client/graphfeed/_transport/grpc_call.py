@@ -13,8 +13,6 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import grpc
-
 from graphfeed_common import grpc_client, interrupts, ring_client
 from graphfeed_common.address import Address
 from graphfeed_common.deadline import Deadline
@@ -100,7 +98,7 @@ class _Threads:
                 if self.is_closed:
                     break
             self.items.put(ring_client.explain(self.address, ConnectionResetError()))
-        except grpc.RpcError as error:
+        except grpc_client.grpc.RpcError as error:
             self.items.put(grpc_client.explain(self.address, error))
         except Exception as error:
             self.items.put(ring_client.explain(self.address, ConnectionResetError()) if self.is_closed else error)

@@ -37,6 +37,7 @@ class GrpcTransport:
 class GrpcStream:
     lends_memory = False
     _call: Call | None = None
+    _next: Position
 
     def __init__(self, address: Address, request: pb.StreamRequest, start: Position, timeout: float) -> None:
         self._address, self._request = address, request
