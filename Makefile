@@ -16,7 +16,7 @@ VERSIONS_FOLDER ?= .venv-versions
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo test test-all lint stubs bench up
+.PHONY: demo test test-all test-versions test-versions-short lint stubs bench up
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py $(if $(DATA),"$(DATA)")
@@ -26,6 +26,16 @@ test: $(VENV)/.installed-test
 
 test-all: $(VENV)/.installed-test
 	GRAPHFEED_TEST_ALL=1 $(BIN)/pytest -q -n 2 --dist loadfile $(ARGS)
+
+# The tests that touch other packages. Every environment runs, also after one has failed.
+VERSION_TESTS ?= tests/versions tests/trainers tests/samples tests/batches tests/released tests/rules/test_as_pyg.py
+test-versions: $(VERSIONS:%=$(VERSIONS_FOLDER)/%/.installed)
+	failed=; for name in $(VERSIONS); do \
+	    $(VERSIONS_FOLDER)/$$name/bin/python -m pytest -q -n 2 --dist loadfile $(VERSION_TESTS) $(ARGS) || failed="$$failed $$name"; \
+	done; test -z "$$failed" || { echo "Failed in:$$failed"; exit 1; }
+
+test-versions-short:
+	$(MAKE) test-versions VERSIONS="oldest middle" VERSION_TESTS=tests/versions
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
@@ -133,6 +134,7 @@ class RemoteGraphDataset(IterableDataset[Any]):
 
     def __iter__(self) -> Iterator[Any]:
         loaders.check_caller(self)
+        lightning_fit.reopen_unstarted_epoch()
         return Pass(self._open_pass, self._settings.transform, self._cursor, self._counters)
 
     def __len__(self) -> int:
@@ -178,6 +180,7 @@ class RemoteGraphDataset(IterableDataset[Any]):
         epoch = whole_number("epoch", epoch, 0)
         loaders.check_caller(self)  # accelerate calls this on every rank, but may iterate on only one
         hugging_face.follow_resume(self._cursor)
+        lightning_fit.reopen_unstarted_epoch()
         if fit := lightning_fit.find_fit(self, self._cursor):
             fit.load_unread_state()
             epoch = self.epoch if fit.resumes_mid_epoch else epoch
@@ -187,6 +190,11 @@ class RemoteGraphDataset(IterableDataset[Any]):
     @property
     def sampler(self) -> "RemoteGraphDataset":
         return self
+
+    @functools.cached_property  # unlike a property, it lets a subclass have an attribute of this name
+    def dataset(self) -> NoReturn:
+        loaders.check_skipping()
+        raise AttributeError("A RemoteGraphDataset is no DataLoader, and has no attribute 'dataset'.")
 
     def state_dict(self) -> dict[str, Any]:
         """The position, as plain values that are equal on all ranks. Save it with the model.

@@ -90,6 +90,7 @@ LIGHTNING_LOOPS = Assumption(
         "loops.evaluation_loop:_EvaluationLoop.run",
         "loops.prediction_loop:_PredictionLoop.run",
         "loops.fetchers:_DataFetcher.__next__",
+        "trainer.call:_call_lightning_module_hook",
     ),
 )
 LIGHTNING_COUNTS = Assumption(

@@ -1,10 +1,12 @@
 """Labels the hits of detector events, with Lightning and without PyG. Both training scripts use it."""
 
 import argparse
+import gc
 import os
 
 import lightning
 import torch
+import torch.distributed.nn  # imported later, it keeps gloo's threads alive, which can abort the exit
 from torch import nn
 
 
@@ -54,6 +56,9 @@ def fit_and_test(args: argparse.Namespace, train, val, test, *, features: int, e
     trainer = lightning.Trainer(strategy=args.strategy, devices=args.devices, max_epochs=args.epochs, logger=False)
     trainer.fit(model, train, val)
     (result,) = trainer.test(model, test, verbose=False)
-    trainer.strategy.barrier()  # a rank that exits straight after a gloo collective can abort
     if trainer.is_global_zero:
         print(f"test accuracy {result['test_accuracy']:.3f} after {events} events in each epoch")
+    if torch.distributed.is_initialized():  # gloo's threads end only once nothing holds their group
+        del trainer, model
+        gc.collect()
+        torch.distributed.destroy_process_group()

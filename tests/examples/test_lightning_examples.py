@@ -39,6 +39,14 @@ def test_the_detector_example_learns_with_no_flags_and_no_pyg(launcher, events, 
     assert [path.name for path in tmp_path.glob("checkpoints/*")] == ["epoch=2-step=39.ckpt"]  # 13 steps on 2 ranks
 
 
+@pytest.mark.slow
+def test_the_detector_example_ends_the_threads_that_could_abort_its_exit(events, tmp_path):
+    files = [events / f"{name}.pt" for name in ("train", "val", "test")]
+    command = torchrun("-m", "support.threads_at_exit", DETECTOR / "train.py", "--epochs", 1)
+    output = data_server("run", *files, "--", *command, cwd=tmp_path, env={"PYTHONPATH": str(ROOT / "tests")}).stdout
+    assert re.findall(r"gloo threads at exit: (\d+)", output) == ["0", "0"]
+
+
 def weights_of_own_dataset(launcher, load, events, folder):
     command = launcher(DETECTOR / "train_own_dataset.py", events, "--load", load, "--batch-size", 16, "--epochs", 2)
     folder.mkdir()

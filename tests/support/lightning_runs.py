@@ -18,6 +18,7 @@ from support.servers import ROOT, run
 # The oldest environment has only the second.
 PACKAGES = ["lightning.pytorch"] * bool(importlib.util.find_spec("lightning")) + ["pytorch_lightning"]
 SAVES_LOADERS = not importlib.metadata.version("pytorch-lightning").startswith(("2.0.", "2.1."))
+LOADERS = ["bare", "plain"] + ["stateful"] * bool(importlib.util.find_spec("torchdata"))
 
 
 def wrap(dataset, kind):
@@ -99,6 +100,7 @@ def fit(
     evaluate=False,
     cycle=False,
     changes=None,
+    keeps_position=False,
     **options,
 ):
     """Needs the datasets train and val at the default address."""
@@ -106,6 +108,9 @@ def fit(
     train = wrap(
         RemoteGraphDataset("train", Budget(nodes=nodes) if nodes else 3, shuffle=True, **changes or {}), loader
     )
+    if keeps_position:
+        model.on_save_checkpoint = lambda checkpoint: checkpoint.update(position=train.state_dict())
+        model.on_load_checkpoint = lambda checkpoint: train.load_state_dict(checkpoint["position"])
     val = wrap(RemoteGraphDataset("val", 3, tail=val_tail), loader)
     train = [train, RemoteGraphDataset("val", 2, shuffle=True)] if cycle else train
     trainer = make_trainer(package, **{"max_epochs": 2} | options)

@@ -7,9 +7,11 @@ import torch.multiprocessing as mp
 from graphfeed import GraphFeedError, RemoteGraphDataset
 from graphfeed_protos.graphfeed_pb2 import StreamRequest
 from graphfeed_server.service.jobs import Jobs
-from support import launched
+from support import launched, schedulers
 from support.forked import on_ranks
+from support.graphs import random_graphs, save
 from support.resume import assert_exactly_once, take
+from support.servers import serve_here
 
 pytestmark = pytest.mark.usefixtures("served")
 
@@ -34,6 +36,7 @@ def assert_two_epochs(ranks):
         ({"PMI_RANK": "1", "PMI_SIZE": "4"}, 1, 4),
         (SRUN, 2, 3),
         (SRUN | {"RANK": "5", "WORLD_SIZE": "6"}, 5, 6),
+        (SRUN | {"SLURM_PTY_PORT": "40001"}, 2, 3),  # an srun from an interactive shell inherits this
         (SBATCH, 0, 1),
         (SBATCH | {"SLURM_STEP_ID": "4294967290"}, 0, 1),
     ],
@@ -63,6 +66,27 @@ def test_a_rank_is_never_guessed(variables, message, monkeypatch):
         monkeypatch.setenv(name, value)
     with pytest.raises(GraphFeedError, match=message):
         take(RemoteGraphDataset("train"))
+
+
+@pytest.mark.parametrize(("how", "samples", "warns"), [("task", 16, 0), ("prompt", 46, 0), ("tmux", 16, 1)])
+def test_the_first_task_of_srun_with_a_terminal_is_alone_only_at_a_prompt(how, samples, warns):
+    (found,) = on_ranks(
+        1, schedulers.under_a_terminal, how, env=SRUN | {"SLURM_PROCID": "0", "SLURM_PTY_PORT": "40001"}
+    )
+    assert found[0] == samples
+    assert ["pass world_size=1" in each for each in found[1]] == [True] * warns
+
+
+def test_each_attempt_of_an_elastic_job_compares_its_own_data(tmp_path):
+    """The store outlives the ranks, and each node counts its own restarts. The data changes between attempts."""
+    one, other = (save(random_graphs(8, seed=seed), tmp_path / f"{seed}.pt") for seed in range(2))
+    with serve_here(f"train={one}") as first, serve_here(f"train={other}") as second:
+        attempts = [[first, first], [second, second], [second, first]]
+        (errors,) = on_ranks(
+            1, schedulers.attempts_on_one_store, [[each.address for each in nodes] for nodes in attempts]
+        )
+    assert errors[:2] == [["", ""]] * 2
+    assert ["hold different data" in error for error in errors[2]] == [True, True]
 
 
 @pytest.mark.slow
@@ -131,12 +155,14 @@ def test_spawned_ranks_share_a_dataset_that_was_used_before(tmp_path):
 
 @pytest.mark.slow
 def test_fabric_takes_both_kinds_of_loader():
+    pytest.importorskip("torchdata")
     for ranks in zip(*on_ranks(2, launched.under_fabric, imports=["lightning.fabric"])):
         assert_two_epochs(ranks)
 
 
 @pytest.mark.slow
 def test_accelerate_leaves_a_dataset_alone_and_may_not_shard_a_loader_again():
+    pytest.importorskip("accelerate")
     samples, errors = zip(*on_ranks(2, launched.under_accelerate, imports=["accelerate"]))
     assert_exactly_once([samples], range(46))
     assert list(map(len, errors)) == [12, 12]

@@ -1,12 +1,13 @@
 """Lightning's fit, validate, test and predict, with datasets that were built before it had ranks."""
 
+import contextlib
 import importlib
 
 import pytest
 
 from graphfeed import GraphFeedError, RemoteGraphDataset
 from support.forked import on_ranks
-from support.lightning_runs import PACKAGES, Recording, fit, fit_each, in_new_processes, make_trainer, wrap
+from support.lightning_runs import LOADERS, PACKAGES, Recording, fit, fit_each, in_new_processes, make_trainer, wrap
 from support.resume import assert_exactly_once
 
 pytestmark = pytest.mark.usefixtures("served")
@@ -34,17 +35,13 @@ def assert_all_stages_ran(ranks):
         assert result["warnings"] == []
 
 
-@pytest.mark.parametrize("loader", ["bare", "plain", "stateful"])
+@pytest.mark.parametrize("loader", LOADERS)
 def test_one_rank_sees_every_sample_in_every_stage(loader):
     assert_all_stages_ran([fit(loader=loader, evaluate=True)])
 
 
 def test_two_ranks_share_every_stage_and_get_the_metric_of_one():
-    runs = [
-        {"package": package, "loader": loader, "evaluate": True}
-        for package in PACKAGES
-        for loader in ("bare", "plain", "stateful")
-    ]
+    runs = [{"package": package, "loader": loader, "evaluate": True} for package in PACKAGES for loader in LOADERS]
     *results, dropping = zip(*on_ranks(2, fit_each, [*runs, {"val_tail": "drop"}], imports=PACKAGES))
     for ranks in results:
         assert_all_stages_ran(ranks)
@@ -52,7 +49,7 @@ def test_two_ranks_share_every_stage_and_get_the_metric_of_one():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("package", "strategy"), zip(PACKAGES, ["ddp", "ddp_spawn"]))
+@pytest.mark.parametrize(("package", "strategy"), [(PACKAGES[0], "ddp"), (PACKAGES[-1], "ddp_spawn")])
 def test_ranks_that_lightning_starts_get_their_own_shares(package, strategy, tmp_path):
     ranks = in_new_processes(package, strategy, tmp_path)
     for epoch in range(2):
@@ -66,11 +63,17 @@ def test_validation_that_drops_its_tail_runs_in_every_epoch():
     assert [steps_of([result], "val", epoch) for epoch in range(3)] == [[[[0, 1, 2], [3, 4, 5], [6, 7, 8]]]] * 3
 
 
-@pytest.mark.parametrize("loader", ["bare", "plain", "stateful"])
+@pytest.mark.parametrize("loader", LOADERS)
 def test_epochs_that_are_cut_short_each_have_a_new_order(loader):
     result = fit(loader=loader, limit_train_batches=2, max_epochs=4)
     assert len({str(steps_of([result], "train", epoch)) for epoch in range(4)}) == 4
     assert result["warnings"] == []
+
+
+@pytest.mark.parametrize("batches", [2, 1.0])
+def test_overfit_batches_are_the_same_in_every_epoch(batches):
+    result, first = fit(overfit_batches=batches, max_epochs=3), steps_of([fit(max_epochs=1)], "train", 0)[0]
+    assert [steps_of([result], "train", epoch)[0] for epoch in range(3)] == [first[: 2 if batches == 2 else 16]] * 3
 
 
 def test_a_training_loader_with_workers_is_refused():
@@ -85,11 +88,12 @@ def test_a_trainer_on_one_device_gets_every_sample_under_any_launcher(loader, mo
     monkeypatch.setenv("WORLD_SIZE", "2")
     model, val = make_model(), RemoteGraphDataset("val", 3)
     assert len(val) == 2
-    make_trainer(PACKAGES[0], devices=1).test(model, wrap(val, loader), verbose=False)
+    with pytest.warns(UserWarning, match="len.. gave 2 steps") if loader != "workers" else contextlib.nullcontext():
+        make_trainer(PACKAGES[0], devices=1).test(model, wrap(val, loader), verbose=False)
     assert_exactly_once([steps_of([{"events": model.events}], "test", 0)], range(10))
 
 
-@pytest.mark.parametrize("loader", ["bare", "plain", "stateful"])
+@pytest.mark.parametrize("loader", LOADERS)
 def test_a_search_for_the_learning_rate_takes_nothing_from_the_fit(loader, tmp_path):
     tuner = importlib.import_module(f"{PACKAGES[0]}.tuner")
     model, train = make_model(), wrap(RemoteGraphDataset("train", 3, shuffle=True), loader)

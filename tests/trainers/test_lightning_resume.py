@@ -5,10 +5,11 @@ import torch
 
 from graphfeed import GraphFeedError
 from support.forked import on_ranks
-from support.lightning_runs import fit, fit_each
+from support.lightning_runs import LOADERS, PACKAGES, SAVES_LOADERS, fit, fit_each
 from support.resume import assert_exactly_once
 
 pytestmark = pytest.mark.usefixtures("served")
+needs_saved_loaders = pytest.mark.skipif(not SAVES_LOADERS, reason="this Lightning saves no loader's position")
 
 # One rank takes 16 steps in an epoch.
 CHECKPOINTS = [
@@ -57,6 +58,7 @@ def stop_of(name):
         {"loader": "stateful"},
         {"loader": "stateful", "estimate": True},
         {"loader": "plain"},
+        pytest.param({"loader": "plain", "estimate": True}, marks=pytest.mark.slow),
     ],
     ids=str,
 )
@@ -65,12 +67,12 @@ def test_every_checkpoint_resumes_with_the_very_next_batch(case, tmp_path):
     for name in CHECKPOINTS:
         if "validation" in name and case.get("validate") is False:
             continue
-        if name == "epoch_start-16" and case in ({"loader": "plain"}, {"loader": "stateful", "estimate": True}):
+        if name == "epoch_start-16" and "loader" in case and case.get("estimate"):
             continue  # Lightning passes over that whole epoch, with any loader, before it calls the dataset at all
         resumed = fit(**case, resume=tmp_path / f"{name}.ckpt")
         assert steps_of(resumed) == steps_of(whole)[stop_of(name) :], name
         assert_resumed([[whole], [resumed]], [stop_of(name)], case | {"name": name})
-        is_unchecked = case.get("loader") == "plain" and stop_of(name) % 16
+        is_unchecked = (case.get("loader") == "plain" or not SAVES_LOADERS) and stop_of(name) % 16
         assert ["saves no position" in each for each in resumed["warnings"]] == [True] * bool(is_unchecked)
 
 
@@ -95,6 +97,7 @@ def test_a_plain_loader_refuses_a_count_beyond_its_epoch(tmp_path):
         fit(loader="plain", nodes=100, resume=tmp_path / "batch_end-14.ckpt")
 
 
+@needs_saved_loaders
 def test_a_finished_epoch_resumes_under_other_settings_once_its_position_is_deleted(tmp_path):
     fit(save=tmp_path, max_epochs=1)
     with pytest.raises(GraphFeedError, match="batch_size was 3"):
@@ -108,11 +111,21 @@ def test_a_finished_epoch_resumes_under_other_settings_once_its_position_is_dele
         assert_exactly_once([[[samples for _, samples in steps]]], range(46))
 
 
-def test_limited_epochs_resume_where_they_stopped(tmp_path):
-    whole = fit(limit_train_batches=5, save=tmp_path)
-    for name in ("batch_end-2", "batch_end-5", "validation_end-5", "epoch_end-5", "batch_end-7"):
-        resumed = fit(limit_train_batches=5, resume=tmp_path / f"{name}.ckpt")
+@pytest.mark.parametrize("loader", LOADERS)
+def test_limited_epochs_resume_where_they_stopped(loader, tmp_path):
+    whole = fit(limit_train_batches=5, loader=loader, save=tmp_path)
+    at_the_limit = ("mid_step-4", "batch_end-5", "validation_end-5", "epoch_end-5", "epoch_start-5")
+    for name in ("batch_end-1", "batch_end-2", *at_the_limit, "batch_end-7"):
+        resumed = fit(limit_train_batches=5, loader=loader, resume=tmp_path / f"{name}.ckpt")
         assert steps_of(resumed) == steps_of(whole)[stop_of(name) :], name
+
+
+def test_a_position_that_the_module_saves_itself_resumes_without_a_warning(tmp_path):
+    """The remedy for a Lightning that saves none."""
+    whole = fit(keeps_position=True, save=tmp_path)
+    for name in ("batch_end-1", "mid_step-7", "batch_end-16", "epoch_end-16", "batch_end-17"):
+        resumed = fit(keeps_position=True, resume=tmp_path / f"{name}.ckpt")
+        assert (steps_of(resumed), resumed["warnings"]) == (steps_of(whole)[stop_of(name) :], []), name
 
 
 @pytest.mark.slow
@@ -120,7 +133,8 @@ def test_checkpoints_resume_on_other_numbers_of_ranks(tmp_path):
     """An epoch is 4 steps on 4 ranks, and 6 on 3."""
 
     def run(ranks, runs):
-        return list(zip(*on_ranks(ranks, fit_each, runs, imports=["lightning.pytorch", "torchdata", "torch._dynamo"])))
+        runs = [each | {"keeps_position": not SAVES_LOADERS} for each in runs]
+        return list(zip(*on_ranks(ranks, fit_each, runs, imports=[PACKAGES[0], "torch._dynamo"])))
 
     def resumes(folder, names):
         cases = [{"estimate": estimate} for estimate in (False, True)]
@@ -141,4 +155,4 @@ def test_checkpoints_resume_on_other_numbers_of_ranks(tmp_path):
     check(three, from_three, on_four)
     check(three_with_budget, [budget], [four_with_budget])
     check(four, from_four, run(3, from_four))
-    check(four, from_four, [[fit(**case)] for case in from_four])
+    check(four, from_four, [[fit(**case, keeps_position=not SAVES_LOADERS)] for case in from_four])

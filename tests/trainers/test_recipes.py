@@ -28,8 +28,9 @@ def assert_two_epochs(ranks):
     assert ranks[0][:6] != ranks[0][6:]
 
 
-def test_every_recipe_is_run_here():
-    assert recipes().keys() == {*IN_A_GROUP, *VIEWS, *BATCHES, *SCRIPTS}
+def test_every_recipe_is_run():
+    """The last in test_hugging_face.py."""
+    assert recipes().keys() == {*IN_A_GROUP, *VIEWS, *BATCHES, *SCRIPTS, "Hugging Face Trainer"}
 
 
 def test_the_recipes_for_ranks_in_a_group():

@@ -1,12 +1,14 @@
 """Builds a real PyG `Batch`, with the private parts that `to_data_list` and indexing need."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NoReturn
 
 import torch
 
 from graphfeed_protos.errors import GraphFeedError
 
+from .._integrations.pyg_internals import check_batches
 from .parts import GRAPHS, Build, Node, compile_items, key_of
 
 try:
@@ -56,6 +58,7 @@ class _Inseparable:
 
 
 def compile_batch(node: Node, compile_node: Callable[[Node], Build]) -> Build:
+    check_batches()
     is_hetero = node["kind"] == "hetero"
     base = HeteroData if is_hetero else Data
     kind = type(Batch(_base_cls=base))
@@ -98,9 +101,10 @@ def _compile_store(node: Node, compile_node: Callable[[Node], Build]) -> Callabl
         if has_count:
             store.__dict__["_num_nodes"] = counts = parts[node["nodes"]].diff().tolist()
             store._mapping["num_nodes"] = sum(counts)
+        increments = partial(_increments, torch.zeros(parts[GRAPHS], dtype=torch.long, device="cpu"))
         return (
             {key: _per_leaf(child, _slices, parts) for key, child in separable.items()},
-            {key: _per_leaf(child, _increments, parts) for key, child in separable.items()},
+            {key: _per_leaf(child, increments, parts) for key, child in separable.items()},
         )
 
     return fill
@@ -117,9 +121,10 @@ def _slices(node: Node, parts: list[Any]) -> Any:
     return _Inseparable() if node["kind"] == "sparse" and node["rule"] != "list" else parts[node["slices"]]
 
 
-def _increments(node: Node, parts: list[Any]) -> torch.Tensor | None:
+def _increments(zeros: torch.Tensor, node: Node, parts: list[Any]) -> torch.Tensor:
+    """PyG 2.3 takes no None for a field that is not offset."""
     starts = [parts[array][:-1] for array in node["increments"]]
-    return torch.stack(starts, 1).unsqueeze(2) if len(starts) == 2 else starts[0] if starts else None
+    return torch.stack(starts, 1).unsqueeze(2) if len(starts) == 2 else starts[0] if starts else zeros
 
 
 def _own_axes(stores: dict[Any, Node], is_hetero: bool) -> _OwnAxes | None:

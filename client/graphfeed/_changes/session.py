@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, get_worker_info
 
+from graphfeed_common.assumptions import WORKER_SHUTDOWN
 from graphfeed_protos import graphfeed_pb2 as pb
 from graphfeed_protos.methods import LAYOUT_BYTES
 
@@ -112,7 +113,8 @@ def _in_workers(maker: BatchMaker, work: Iterator[Step], workers: int, count: in
         yield from islice(made, count - 1)
         last = next(made)
     finally:  # before the last batch: a trainer that knows our length never asks for one more
-        made._shutdown_workers()  # type: ignore[attr-defined]
+        with WORKER_SHUTDOWN.relied_on():
+            made._shutdown_workers()  # type: ignore[attr-defined]
     yield last
 
 

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterator
 from types import FrameType
 
+from graphfeed_common.assumptions import LOADER_FRAMES
+
 
 def callers() -> Iterator[tuple[str, FrameType]]:
     """Each frame of the stack with its module's name, the innermost first."""
@@ -14,3 +16,8 @@ def callers() -> Iterator[tuple[str, FrameType]]:
     while frame:
         yield str(frame.f_globals.get("__name__")), frame
         frame = frame.f_back
+
+
+def is_loader_calling() -> bool:
+    LOADER_FRAMES.warn_without_names()
+    return any(module.startswith("torch.utils.data") for module, _ in callers())

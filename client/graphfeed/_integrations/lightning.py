@@ -20,6 +20,7 @@ class Loops(dict[str, Any]):
     """The objects at work in Lightning's package of loops, by module, the innermost first."""
 
     package = ""
+    is_in_hook = False  # the innermost loop has called a hook of the user's
 
 
 def running_loops() -> Loops:
@@ -27,6 +28,7 @@ def running_loops() -> Loops:
     for module, frame in callers():
         if module.startswith(_PACKAGES):
             found.package = next(filter(module.startswith, _PACKAGES)).rstrip(".")
+            found.is_in_hook |= not found and module.endswith(".trainer.call")
             if (name := module.partition(".loops.")[2]) and name not in found and "self" in frame.f_code.co_varnames:
                 found[name] = frame.f_locals["self"]
     if found.package:

@@ -18,7 +18,7 @@ from .lightning import Loops, running_loops
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 # The first versions that do these.
-_LIMITS_EACH_LOADER, _SAVES_LOADERS, _COUNTS_A_SAVED_STEP = (2, 1), (2, 2), (2, 5)
+_LIMITS_EACH_LOADER, _SAVES_LOADERS, _MENDS_RESUMED_COUNTS = (2, 1), (2, 2), (2, 5)
 _NO_STATE = (
     "this checkpoint is from the middle of an epoch, and {} saves no position. The epoch goes on at Lightning's "
     "batch {}, which loses or repeats samples if the ranks, data or settings have changed. {}"
@@ -46,7 +46,7 @@ class Fit:
         self.assumption = LIGHTNING_COUNTS._replace(package=loops.package)
         self._loop, self._dataset, self._cursor, self._loader = loops["fit_loop"], dataset, cursor, loader
         self._batches = self._loop.epoch_loop.batch_progress
-        self._epoch: int = self._loop.trainer.current_epoch
+        self._epoch: int = self._loop.epoch_progress.current.processed  # trainer.current_epoch lags on a resume
         # For a training step, and not for a hook of the user's.
         self.is_fetching = list(loops)[:2] == ["fetchers", "training_epoch_loop"]
         if self.is_fetching or "training_epoch_loop" not in loops:
@@ -131,13 +131,14 @@ class Fit:
     def _follow_count(self, done: int, world_size: int) -> list[str]:
         """Where no position was saved."""
         if not done:
-            counts_saved_step = self.assumption.version >= _COUNTS_A_SAVED_STEP
-            if counts_saved_step and self._has_begun and self._loop.epoch_loop.restarted_on_train_batch_end:
+            mends_counts = self.assumption.version >= _MENDS_RESUMED_COUNTS
+            if mends_counts and self._has_begun and self._loop.epoch_loop.restarted_on_train_batch_end:
                 raise _too_many_batches()  # so many that Lightning has started its count again
             return []
         if self._follows_a_whole_epoch:
             return []
-        if self._batches.is_last_batch and done != len(self._dataset) - 1:  # or else the last step was interrupted
+        is_last_step_unfinished = done == min(len(self._dataset), self._length) - 1
+        if self._batches.is_last_batch and not is_last_step_unfinished:
             self._cursor.go_to_end()
             return []
         if done >= len(self._dataset):
@@ -148,7 +149,7 @@ class Fit:
 
     def _count_saved_step(self) -> None:
         """Older versions take a step that was saved from on_train_batch_end, as ModelCheckpoint does, once more."""
-        if self.assumption.version >= _COUNTS_A_SAVED_STEP or not self._loop.epoch_loop.restarting:
+        if self.assumption.version >= _MENDS_RESUMED_COUNTS or not self._loop.restarting:
             return
         current, total = self._batches.current, self._batches.total
         if not self.is_fetching:
@@ -161,7 +162,7 @@ class Fit:
     def _count_from(self, count: int) -> None:
         _set_count(self._batches, count)
         # Under max_steps, Lightning takes a checkpoint from an epoch's end for that epoch's last moment.
-        if self.assumption.version >= _COUNTS_A_SAVED_STEP and self._resumes_at_epoch_end:
+        if self.assumption.version >= _MENDS_RESUMED_COUNTS and self._resumes_at_epoch_end:
             self._loop.epoch_progress.increment_completed()
             self._loop.reset_restart_stage()
 
@@ -204,6 +205,21 @@ def find_fit(dataset: Any, cursor: Cursor) -> Fit | None:
             if loader is dataset or getattr(loader, "dataset", None) is dataset:
                 return Fit(loops, dataset, cursor, loader)
     return None
+
+
+def reopen_unstarted_epoch() -> None:
+    """A checkpoint from on_train_epoch_start has the count of the epoch before, so Lightning would skip this one."""
+    loops = running_loops()
+    if "fit_loop" not in loops or loops.is_in_hook:
+        return
+    assumption = LIGHTNING_COUNTS._replace(package=loops.package)
+    with assumption.relied_on():
+        loop = loops["fit_loop"]
+        epochs = loop.epoch_progress.total
+        if loop.restarting and epochs.ready > epochs.started:
+            _set_count(loop.epoch_loop.batch_progress, 0)
+            if assumption.version < _MENDS_RESUMED_COUNTS:
+                epochs.ready = epochs.started
 
 
 def restart_validation() -> None:

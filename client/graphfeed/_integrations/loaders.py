@@ -45,6 +45,14 @@ def check_caller(dataset: Any) -> None:
             )
 
 
+def check_skipping() -> None:
+    """accelerate's skip_first_batches takes whatever it gets for a DataLoader, and asks for its `dataset`."""
+    if any(module == _ACCELERATE for module, _ in callers()):
+        own_loop = "Save its state_dict() instead, as accelerator.register_for_checkpointing(dataset) does."
+        remedy = hugging_face.RECIPE if hugging_face.is_calling() else own_loop
+        raise UsageError(f"skip_first_batches cannot resume this dataset in the middle of an epoch. {remedy}")
+
+
 def yields_here(dataset: Any, cursor: Cursor, is_random: bool) -> bool:
     """Every worker has a copy of the dataset, so only the first may yield."""
     worker = get_worker_info()

@@ -16,6 +16,8 @@ from graphfeed_common.pyg_names import BATCH_NOTES, NODE_COUNTS
 from graphfeed_common.sample_types import DEFAULTDICTS, OWN_ATTRIBUTES, SUBCLASS_ANSWERS
 from graphfeed_protos.errors import GraphFeedError
 
+from .._integrations.pyg_internals import check_graphs
+
 Maker = Callable[[Any], Any]  # takes a fresh dict or list, and may keep it
 _ALWAYS_IMPORTED = ("collections", "torch_geometric")
 _BESIDE_ATTRIBUTES = frozenset([SUBCLASS_ANSWERS, OWN_ATTRIBUTES, NODE_COUNTS, *BATCH_NOTES])
@@ -73,6 +75,7 @@ def _graph_maker(kind: str, saved_class: str, found: Any) -> Maker:
         raise GraphFeedError(
             "These samples are PyG graphs, and PyG is not installed. Install torch_geometric."
         ) from None
+    check_graphs()
     bases = (HeteroData,) if kind == "hetero" else (Data, TemporalData)
     base = next((each for each in bases if found and issubclass(found, each)), None)
     if saved_class and not base:

@@ -6,10 +6,10 @@ do. Each writes to every object that the worker inherited, torch's own included,
 
 import gc
 
-from .._integrations.callers import callers
+from .._integrations.callers import is_loader_calling
 
 
 def spare_inherited_objects() -> None:
     """For the child of a fork. Only in a worker: a trainer must still be able to free a cycle that holds its model."""
-    if any(module.startswith("torch.utils.data") for module, _ in callers()):
+    if is_loader_calling():
         gc.freeze()

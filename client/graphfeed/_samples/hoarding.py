@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._integrations.callers import callers
+from .._integrations.callers import is_loader_calling
 
 _WATCHED, _FEWEST_SAMPLES = 64, 20
 _NEVER = 2**62
@@ -41,9 +41,7 @@ class HoardWatch:
         self._parts = {at: part for at, part in self._parts.items() if part() is not None}
         self._plain = {at: self._plain[at] for at in self._plain if sys.getrefcount(self._plain[at]) > _OWN_REFERENCES}
         # A loader's one batch may well be most of a small dataset.
-        if len(self._parts) + len(self._plain) > self._most and not any(
-            name.startswith("torch.utils.data") for name, _ in callers()
-        ):
+        if len(self._parts) + len(self._plain) > self._most and not is_loader_calling():
             self._most, self._parts, self._plain = _NEVER, {}, {}
             warnings.warn(
                 "graphfeed: this process keeps most of these samples alive, as a list comprehension, list() or "
@@ -58,6 +56,6 @@ def _arrays_in(value: Any) -> list[Any]:
     if isinstance(value, torch.Tensor | np.ndarray):
         return [value]
     if hasattr(type(value), "stores"):  # a PyG graph
-        value = [store._mapping for store in value.stores]
+        value = list(value.stores)
     items = value.values() if isinstance(value, Mapping) else value[:16] if isinstance(value, list | tuple) else ()
     return [array for item in items for array in _arrays_in(item)]

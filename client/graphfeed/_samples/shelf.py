@@ -6,6 +6,7 @@ from functools import cached_property
 from multiprocessing.context import get_spawning_popen
 from typing import Any
 
+from graphfeed_common.assumptions import SAVE_FRAMES
 from graphfeed_common.contents import Collection
 from graphfeed_common.store import Store
 from graphfeed_protos.errors import UsageError
@@ -47,6 +48,7 @@ class Shelf:
         return [revive(sample, trusts) for sample in store.samples(positions)]  # one trip over gRPC
 
     def __reduce__(self) -> tuple[Any, ...]:
+        SAVE_FRAMES.warn_without_names()
         if any(module == "torch.serialization" for module, _ in callers()):
             warnings.warn(
                 "graphfeed: torch.save writes a handle to these samples, which opens only while their source is "
