@@ -16,7 +16,7 @@ VERSIONS_FOLDER ?= .venv-versions
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo test test-all test-versions test-versions-short lint stubs bench up
+.PHONY: demo test test-all test-versions test-versions-short test-clusters soak lint stubs bench up
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py $(if $(DATA),"$(DATA)")
@@ -36,6 +36,13 @@ test-versions: $(VERSIONS:%=$(VERSIONS_FOLDER)/%/.installed)
 
 test-versions-short:
 	$(MAKE) test-versions VERSIONS="oldest middle" VERSION_TESTS=tests/versions
+
+# It needs Debian's slurm-wlm and iproute2, and etcd and kube-apiserver on the PATH.
+test-clusters: $(VENV)/.installed-test
+	GRAPHFEED_TEST_CLUSTERS=1 $(BIN)/pytest -q tests/clusters $(ARGS)
+
+soak: $(VENV)/.installed-test
+	$(BIN)/python tests/soak/soak.py $(ARGS)
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

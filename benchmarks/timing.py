@@ -26,6 +26,7 @@ class Contender:
     consume: Callable[[Any], int] = read_graphs
     whole_epochs: bool = True  # or, for a slow peer, the start of one, without its time to the first batch
     runs_ahead: bool = False  # across epochs, so each round first uses up what it prepared while others ran
+    settle: Callable[[], object] = object  # waits for work that the loader has only queued
     rates: list[float] = field(default_factory=list)
 
     def run_round(self) -> float:
@@ -42,6 +43,7 @@ class Contender:
         if self.whole_epochs:
             for batch in self.loader:
                 samples += consume(batch)
+            self.settle()
             return samples, time.perf_counter() - started
         batches = iter(self.loader)
         next(batches)
@@ -50,6 +52,7 @@ class Contender:
             samples += consume(batch)
             if time.perf_counter() - started > _LONGEST_EPOCH_SECONDS:
                 break
+        self.settle()
         return samples, time.perf_counter() - started
 
     @property

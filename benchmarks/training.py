@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -53,18 +54,36 @@ def run_gpu() -> None:
         print("\n## On a GPU\n\nSkipped: there is no CUDA device.")
         return
 
-    def arrive(batch: Any) -> int:
-        on_device = [batch[key].to("cuda", non_blocking=True) for key in _KEYS]
-        sum(tensor.flatten()[-1].float() for tensor in on_device).item()
-        return 1
-
     rows = []
     for name, workload in WORKLOADS.items():
         plain = partial(peers.plain, workload.flat().graphs(), workload.batch_size, True, pin_memory=True)
         with Server(workload.file()) as server:
-            ours = server.contender(batch_size=workload.batch_size, device="cuda", consume=arrive)
-            theirs, workers = best_of_workers(plain, consume=arrive)
-            race([ours, theirs])
-        rows.append([name, ours, f"{theirs} ({workers} workers)", f"{ours.rate / theirs.rate:.1f}x"])
-    header = ["Graphs", "graphfeed", "`pin_memory=True`, `non_blocking`", "Ratio"]
+            ours, theirs, alone, workers = race_to_gpu(
+                server.dataset(batch_size=workload.batch_size, device="cuda"), plain
+            )
+        ratio, share = ours.rate / theirs.rate, ours.rate / alone.rate
+        rows.append([name, ours, f"{theirs} ({workers} workers)", f"{ratio:.1f}x", f"{share:.1%}"])
+    header = ["Graphs", "graphfeed", "`pin_memory=True`, `non_blocking`", "Ratio", "The consumer's share of our time"]
     report.table(f"Batches per second on the device: {torch.cuda.get_device_name()}", header, rows)
+
+
+def race_to_gpu(
+    dataset: Iterable[Any], make_peer: Callable[[int], Iterable[Any]]
+) -> tuple[Contender, Contender, Contender, int]:
+    """Ours, the peer's, and batches that are on the device already.
+
+    The consumer starts no kernel and reads nothing back, which would cost more than a batch. The clock stops once
+    the device has finished each epoch's copies.
+    """
+
+    def arrive(batch: Any) -> int:
+        for key in _KEYS:
+            batch[key].to("cuda", non_blocking=True)
+        return 1
+
+    options: dict[str, Any] = {"consume": arrive, "settle": torch.cuda.synchronize}
+    ours = Contender(dataset, runs_ahead=True, **options)
+    alone = Contender([next(iter(dataset))] * 1000, **options)
+    theirs, workers = best_of_workers(make_peer, **options)
+    race([ours, theirs, alone])
+    return ours, theirs, alone, workers

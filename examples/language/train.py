@@ -8,10 +8,12 @@ Or end that command with `-- torchrun --nproc-per-node 2 train.py`.
 """
 
 import argparse
+import gc
 import os
 
 import lightning
 import torch
+import torch.distributed.nn  # imported later, it keeps gloo's threads alive, which can abort the exit
 from torch import nn
 
 from graphfeed import Budget, RemoteGraphDataset
@@ -70,10 +72,12 @@ def main() -> None:
     )
     lightning.seed_everything(0)
     trainer.fit(NextToken(languages=len(train.info.fields["language"].categories)), train, val)
-    trainer.strategy.barrier()  # a rank that exits straight after a gloo collective can abort
     if trainer.is_global_zero:
         loss = trainer.callback_metrics["val_loss"]
         print(f"validation loss {loss:.3f} after {trainer.global_step} steps on {trainer.world_size} ranks")
+    del trainer  # gloo's threads end only once nothing holds their group
+    gc.collect()
+    torch.distributed.destroy_process_group()
 
 
 if __name__ == "__main__":

@@ -14,7 +14,9 @@ from graphfeed_common.address import Address
 if "MASTER_ADDR" in os.environ:
     dist.init_process_group("gloo")
 train = RemoteGraphDataset("train", batch_size=4, shuffle=True, device="cpu")
-epochs = [[index for batch in train for index in batch["sample_index"][batch["sample_mask"]].tolist()] for _ in range(2)]
+epochs = [
+    [index for batch in train for index in batch["sample_index"][batch["sample_mask"]].tolist()] for _ in range(2)
+]
 server = ring_client.status(Address.resolve(None), 60).pid
 seen = {
     "epochs": epochs,

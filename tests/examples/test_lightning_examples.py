@@ -68,10 +68,14 @@ def test_their_own_dataset_gives_the_weights_that_torch_load_gives(launcher, eve
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("launcher", [torchrun, mpirun])
-def test_the_language_example_learns_from_chunks_and_json_lines(launcher, tmp_path):
-    command = launcher(LANGUAGE / "train.py", "--batch-size", 16)
+@pytest.mark.parametrize(
+    ("launcher", "size", "steps"), [(torchrun, ("--tokens", 256), r"\d+"), (mpirun, ("--batch-size", 16), 50)]
+)
+def test_the_language_example_learns_from_chunks_and_json_lines(launcher, size, steps, tmp_path):
+    command = launcher("-m", "support.threads_at_exit", LANGUAGE / "train.py")
     run(sys.executable, LANGUAGE / "make_data.py", "data", "--sentences", 800, cwd=tmp_path)
     sources = ["train=data/train-*.pkl", "val=data/val.jsonl", "--rule", "labels=pad:-100,language=category"]
-    output = data_server("run", *sources, "--", *command, cwd=tmp_path, env={"MASTER_PORT": str(free_port())}).stdout
-    assert float(re.search(r"validation loss (\S+) after 50 steps on 2 ranks", output)[1]) < 1  # chance is 3.47
+    env = {"MASTER_PORT": str(free_port()), "PYTHONPATH": str(ROOT / "tests")}
+    output = data_server("run", *sources, "--", *command, *size, cwd=tmp_path, env=env).stdout
+    assert float(re.search(rf"validation loss (\S+) after {steps} steps on 2 ranks", output)[1]) < 1  # chance is 3.47
+    assert re.findall(r"gloo threads at exit: (\d+)", output) == ["0", "0"]
