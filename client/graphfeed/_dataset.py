@@ -35,8 +35,6 @@ from ._take import Taker
 from ._transport.column import fetch_column
 from ._transport.link import Link
 
-_TO_THE_LOOP = 5  # the stack level of the user's `for`, for a warning as a pass opens
-
 
 class RemoteGraphDataset(IterableDataset[Any]):
     """This rank's share of a served dataset, as whole batches. It needs no DataLoader, and connects on first use.
@@ -207,7 +205,7 @@ class RemoteGraphDataset(IterableDataset[Any]):
         if self._cursor.reader is Reader.WORKER and not get_worker_info():
             raise UsageError(f"Only the loader's worker knows how far this epoch has got. {loaders.NO_WORKERS}")
         fit, description = lightning_fit.find_fit(self, self._cursor), self._link.describe()
-        warn(description.dataset, self._cursor.save_warnings(), 3)
+        warn(description.dataset, self._cursor.save_warnings())
         state = self._cursor.save(repeat_latest=bool(fit and fit.is_mid_step))
         return write_state(state, description.fingerprint, dict(self._settings_of_plan()))
 
@@ -299,7 +297,7 @@ class RemoteGraphDataset(IterableDataset[Any]):
         >>> [sum(batch["batch_size"] for batch in each) for each in (share, share.whole())]
         [5, 10]
         """
-        selection = dataclasses.replace(self._selection, weights=None, draws=0)
+        selection = dataclasses.replace(self._selection, weights=None, draws=0, keeps_order=True)
         return self._view(
             selection, shuffle=False, tail="exact", transform=None, sample_transform=None, rank=0, world_size=1
         )
@@ -412,7 +410,7 @@ class RemoteGraphDataset(IterableDataset[Any]):
         lightning_fit.restart_validation()
         fit = lightning_fit.find_fit(self, cursor)
         if fit and fit.is_fetching:
-            warn(name, fit.settle_position(world_size), _TO_THE_LOOP)
+            warn(name, fit.settle_position(world_size))
         if not (claim := cursor.begin_pass(world_size)):
             return None
         session, start = self._current_session(), claim.position  # a state may have brought another plan
@@ -420,7 +418,7 @@ class RemoteGraphDataset(IterableDataset[Any]):
         steps = session.begin(fetched)
         if fit and fit.is_fetching:
             fit.expect(steps - start.step)
-        warn(name, [*self._repeat_warnings(session), *self._length_warnings(session)], _TO_THE_LOOP)
+        warn(name, [*self._repeat_warnings(session, is_followed=bool(fit)), *self._length_warnings(session)])
         if start.step > steps:
             raise UsageError(f"This state is past the epoch's end: step {start.step} of {steps}. Load it unchanged.")
         cursor.last = start._replace(step=max(steps - 1, 0))
@@ -429,12 +427,15 @@ class RemoteGraphDataset(IterableDataset[Any]):
             return None
         return claim, zip(start.after_each(steps), session.batches(fetched, steps, device, self._counters))
 
-    def _repeat_warnings(self, session: Session) -> list[str]:
+    def _repeat_warnings(self, session: Session, *, is_followed: bool) -> list[str]:
+        """`is_followed` says that Lightning sets this dataset's epoch."""
         cursor, settings = self._cursor, self._settings
         messages = cursor.repeat_warnings(self._is_random)
         begins_by_itself = cursor.epochs is Epochs.AUTOMATIC and not cursor.is_restored and not cursor.epoch
-        if not (begins_by_itself and self._is_random and self._origin) or lightning.trainer_place():
+        if not (begins_by_itself and self._is_random and self._origin):
             return messages
+        if lightning.trainer_place():
+            return messages + ([] if is_followed else lightning.hidden_dataset_warnings())
         if ranks.is_restarted():
             messages.append(
                 "this job has been restarted, and this dataset begins at epoch 0. If the model goes on from a "
@@ -458,6 +459,8 @@ class RemoteGraphDataset(IterableDataset[Any]):
     def _view(self, selection: Selection, **changes: Any) -> "RemoteGraphDataset":
         settings = dataclasses.replace(self._settings, **changes)
         link = self._link.sibling(changes.get("address", self._link.address), settings.transport, settings.timeout)
+        if self._selection.keeps_order:
+            selection = dataclasses.replace(selection, keeps_order=True)
         view = copy.copy(self)
         view._set_up(settings, selection, link)
         return view
@@ -478,6 +481,8 @@ class RemoteGraphDataset(IterableDataset[Any]):
         request, selection = self._settings.request(), self._selection
         if not keeps_one_spare_node and (spare := self._spare_nodes()):
             request.budget.spare_nodes = spare
+        if selection.keeps_order and request.HasField("token_budget") and not self._is_random:
+            request.token_budget.keeps_order = True
         if selection.indices is not None:
             request.subset = selection.indices.tobytes()
         if selection.weights is not None:

@@ -4,7 +4,7 @@ import numbers
 import operator
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -81,15 +81,6 @@ class Budget:
     def __repr__(self) -> str:
         tokens = f", tokens={self.tokens}" if self.tokens else ""
         return f"Budget(nodes={self.nodes}, edges={self.edges}, graphs={self.graphs}, static={self.static!r}{tokens})"
-
-
-class _BudgetInOrder(Budget):
-    """It limits tokens, and does not sort by length."""
-
-
-def in_order(size: int | Budget) -> int | Budget:
-    """The same limits, for a view that promises the samples' own order."""
-    return _BudgetInOrder(**asdict(size)) if isinstance(size, Budget) and size.tokens else size
 
 
 @dataclass
@@ -182,8 +173,7 @@ class Settings:
             return request
         totals: dict[str, Any] = {"nodes": size.nodes, "edges": size.edges, "graphs": size.graphs}
         if size.tokens:
-            keeps_order = isinstance(size, _BudgetInOrder)
-            request.token_budget.CopyFrom(pb.TokenBudget(**totals, tokens=size.tokens, keeps_order=keeps_order))
+            request.token_budget.CopyFrom(pb.TokenBudget(**totals, tokens=size.tokens))
         else:
             request.budget.CopyFrom(pb.Budget(**totals, static=bool(size.static)))
         return request

@@ -30,8 +30,9 @@ class Taker:
     """It has a stream of its own, so that a pass over the dataset is not disturbed."""
 
     def __init__(self, link: Link, request: pb.StreamRequest, settings: Settings, selection: Selection) -> None:
+        known = link.describe()  # first, because it may find the name on another server
         self._link = ChosenLink(link.name, link.address, settings.transport, settings.timeout)
-        self._link.known = link.known
+        self._link.known = known
         if not request.budget.static:  # only a static batch's sizes depend on the plan
             request = pb.StreamRequest(
                 batch_size=1, fields=request.fields, format=request.format, follow_batch=request.follow_batch
@@ -62,7 +63,7 @@ class Taker:
         counters.bytes += raw.layout[LAYOUT_BYTES]
         if not self._delivery or self._delivery.device != device:
             known, header = self._link.describe(), self._link.header
-            warn(known.dataset, [] if self._delivery else [*known.warnings, *header.warnings], 5)
+            warn(known.dataset, [] if self._delivery else [*known.warnings, *header.warnings])
             self._delivery = Delivery(header, device)
         return self._delivery.batch(raw, counters)
 

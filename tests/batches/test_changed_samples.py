@@ -21,6 +21,7 @@ from support.effort import tries
 from support.generated import RICH, draw, trees
 from support.loads import assert_says, batches, live, saved
 from support.servers import load, serve_here, serve_loaded
+from support.versions import has
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -306,15 +307,18 @@ def test_so_it_does_in_a_static_batch(name):
             assert got == sorted_outcome(theirs.dataset(None, budget))
 
 
+SPARSE_PRODUCTS = pytest.mark.skipif(
+    not (has("torch-geometric", "2.4") and torch.backends.mkl.is_available()), reason="PyG cannot run it here"
+)
 PYG_TRANSFORMS = [
     T.Center(),
     T.Compose([T.NormalizeScale(), T.Distance(), T.Cartesian()]),
     T.Compose([T.FaceToEdge(), T.ToUndirected(), T.AddSelfLoops(), T.GCNNorm()]),
     T.Compose([T.Constant(), T.OneHotDegree(20), T.LocalDegreeProfile()]),
-    T.Compose([T.FaceToEdge(), T.TwoHop()]),
+    pytest.param(T.Compose([T.FaceToEdge(), T.TwoHop()]), marks=SPARSE_PRODUCTS),
     T.Compose([T.FaceToEdge(), T.RemoveIsolatedNodes()]),
     T.Compose([T.FaceToEdge(), T.VirtualNode()]),
-    T.AddRandomWalkPE(3),
+    pytest.param(T.AddRandomWalkPE(3), marks=SPARSE_PRODUCTS),
     T.GenerateMeshNormals(),
 ]
 
@@ -332,7 +336,7 @@ def test_pygs_transforms_give_the_batches_of_its_own_loader(meshes, transform):
     theirs = DataLoader([transform(each.clone()) for each in samples], 3, follow_batch=["edge_index"])
     ours = served.dataset(None, 3, sample_transform=transform, follow_batch=["edge_index"])
     for got, expected in zip(ours, theirs, strict=True):
-        assert set(got.keys()) - set(expected.keys()) == {"sample_index", "sample_mask", "batch_size"}
+        assert got.to_dict().keys() - expected.to_dict().keys() == {"sample_index", "sample_mask", "batch_size"}
         for key, value in expected.items():
             assert list(leaves(got[key])) == list(leaves(value)), key
         last = expected.num_graphs - 1
@@ -426,3 +430,17 @@ def test_a_static_batch_refuses_rows_that_it_would_pad_out_of_line():
         assert_says(outcome(served.dataset(None, STATIC, sample_transform=drop_edge)), "field edge_attr", "has 6 rows")
         new_rows = adding(w=lambda s, n: torch.ones(n * n))
         assert_says(outcome(served.dataset(None, STATIC, sample_transform=new_rows)), "rows of w", "no size for them")
+
+
+@pytest.mark.parametrize("sample_transform", [None, copy.copy])
+def test_a_graph_inside_a_graph_says_how_to_split_the_batch(sample_transform):
+    def graph(nodes):
+        return {"x": torch.rand(nodes, 2), "edge_index": torch.tensor([[0], [nodes - 1]])}
+
+    samples = [graph(nodes) | {"inner": graph(nodes + 3)} for nodes in (3, 4, 5)]
+    with serve_here(saved(samples)) as served:
+        dataset = served.dataset(None, 3, format="pyg", sample_transform=sample_transform)
+        with pytest.raises(GraphFeedError, match=r"cannot be split.*fields="):
+            next(iter(dataset)).to_data_list()
+        (batch,) = dataset.options(fields=["x", "edge_index", "inner.x", "inner.edge_index"])
+    assert list(leaves([each.inner for each in batch.to_data_list()])) == list(leaves([s["inner"] for s in samples]))

@@ -11,6 +11,7 @@ from support import kinds
 from support.fake_cuda import FakeCuda
 from support.graphs import assert_right, indices_of, random_graphs, save
 from support.servers import Server
+from support.versions import needs
 
 GRAPHS = random_graphs(400)  # at batch 2, several times as many batches as the ring has slots
 
@@ -168,6 +169,7 @@ def test_what_has_its_own_way_to_a_device_keeps_it(server, gpu):
     assert torch.equal(first, GRAPHS[0]["y"]) and torch.equal(last, GRAPHS[1]["y"])
 
 
+@needs("transformers")
 def test_a_tokenizers_batch_takes_one_copy(server, gpu):
     from transformers import BatchEncoding
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 import torch.distributed as dist
-from lightning import LightningModule, Trainer
+from pytorch_lightning import LightningModule, Trainer
 from torch.utils.data import DataLoader
 
 from graphfeed import GraphFeedError

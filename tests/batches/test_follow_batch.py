@@ -12,6 +12,7 @@ from support.graphs import assert_same, indices_of, random_graphs
 from support.loads import saved, whole
 from support.resume import take
 from support.servers import TRANSPORTS, Server, serve_here
+from support.versions import needs
 
 DICTS = [
     each | {"edge_attr": torch.rand(each["edge_index"].shape[1], 2), "marks": torch.rand(at % 3), "name": f"g{at}"}
@@ -128,6 +129,7 @@ def test_a_clash_is_refused_and_its_remedy_works():
     assert len(batch["own_y_ptr"]) == 8
 
 
+@needs("torch-geometric", "2.4")
 def test_a_sparse_field_gains_nothing_as_in_pyg_and_says_so():
     graphs = [Data(x=torch.rand(n, 2), adj=torch.eye(n).to_sparse()) for n in (2, 3)]
     assert not followed(Batch.from_data_list(graphs, follow_batch=["adj"]).to_dict())

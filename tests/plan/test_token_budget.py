@@ -11,7 +11,6 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from graphfeed import Budget, GraphFeedError
-from graphfeed._options import in_order
 from graphfeed_protos import graphfeed_pb2 as pb
 from graphfeed_server.service import planning
 from support.data import shared_file
@@ -130,9 +129,13 @@ def test_without_shuffle_the_longest_come_first_unless_the_order_is_promised(dat
 
     lengths = list(map(longest, dataset.options(shuffle=False)))
     assert lengths == sorted(lengths, reverse=True)
-    batches = list(dataset.options(shuffle=False, batch_size=in_order(Budget(tokens=96))))
-    assert [at for step in take(batches) for at in step] == list(range(len(PAIRS)))
-    assert max(batch["batch_size"] * longest(batch) for batch in batches) <= 96
+    budget, everyone = Budget(tokens=96), list(range(len(PAIRS)))
+    whole, by_count = dataset.options(batch_size=budget).whole(), dataset.options(batch_size=4).whole()
+    for view in (whole, by_count.options(batch_size=budget), whole.subset(everyone)):
+        batches = list(view)
+        assert [at for step in take(batches) for at in step] == everyone
+        assert max(batch["batch_size"] * longest(batch) for batch in batches) <= 96
+    assert take(whole.options(shuffle=True)) == take(dataset.options(batch_size=budget, shuffle=True))
 
 
 def test_take_ignores_the_budget(dataset):

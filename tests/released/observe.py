@@ -106,7 +106,7 @@ def leaves(value, path="batch"):
         yield path, f"numpy {value.dtype} {list(value.shape)}", value.tobytes()
     elif isinstance(value, Data | HeteroData):
         yield path, type(value).__name__, None
-        for key, inner in value.to_dict().items():
+        for key, inner in _contents(value).items():
             yield from leaves(inner, f"{path}.{key}")
         if isinstance(value, Batch):
             yield f"{path}.to_data_list()", "graphs", _separated(value)
@@ -119,6 +119,17 @@ def leaves(value, path="batch"):
         yield path, f"list of {len(value)}", [list(leaves(inner)) for inner in value]
     else:
         yield path, type(value).__name__, repr(value)
+
+
+def _contents(graph):
+    """As `to_dict` gives them in the PyG that the release ran with. PyG 2.3 lays them out otherwise."""
+
+    def of(store):
+        return dict(store) | {key: value for key, value in vars(store).items() if key == "_num_nodes"}
+
+    if isinstance(graph, Data):
+        return of(graph._store)
+    return {"_global_store" if store._key is None else store._key: of(store) for store in graph.stores}
 
 
 def _separated(batch):

@@ -11,6 +11,7 @@ import pytest
 from released import observe
 from released.sources import CASES, molecules
 from support.servers import ROOT, serve_here
+from support.versions import needs
 
 FIXTURES = ROOT / "tests/fixtures/released"
 GAVE = json.loads((FIXTURES / "cases.json").read_text()) | json.loads((FIXTURES / "positions.json").read_text())
@@ -76,6 +77,8 @@ def test_a_pickled_dataset_goes_on_with_the_same_samples(name, when, served, fil
         assert observe.steps(dataset) == gave["steps"]
 
 
+@needs("torch-geometric", "2.6")
+@needs("torch", "2.1")  # they hold objects of both, and no older one reads those
 @pytest.mark.parametrize("name", observe.PICKLED_BATCHES)
 def test_a_pickled_batch_opens(name, files):
     batch = pickle.loads((files / f"batch-{name}.pickle").read_bytes())

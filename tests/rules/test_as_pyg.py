@@ -9,7 +9,6 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch_geometric.data import Batch, Data, HeteroData, TemporalData
-from torch_geometric.data.hypergraph_data import HyperGraphData
 
 from graphfeed import Budget, GraphFeedError
 from graphfeed_common import pyg_names
@@ -17,6 +16,7 @@ from support.effort import tries
 from support.graphs import assert_same
 from support.loads import GAINED, assert_holds, assert_says, batches, live, refusal, saved, whole
 from support.told import batch_and_warnings
+from support.versions import has
 
 pytestmark = pytest.mark.filterwarnings("ignore:Unable to accurately infer", "ignore:Sparse")
 NAMES = [
@@ -256,14 +256,17 @@ DIRECTED = rings(
 )
 CLASSES = {
     "subclass": [Directed(**graph) for graph in DIRECTED],
-    "hypergraph": [
-        HyperGraphData(x=torch.rand(n, 2), edge_index=torch.stack([torch.arange(n), torch.arange(n) // 3]))
-        for n in (4, 7, 5)
-    ],
     "temporal": [
         TemporalData(src=g["edge_index"][0], dst=g["edge_index"][1], t=g["edge_index"][0] * 9) for g in rings()
     ],
 }
+if has("torch-geometric", "2.5"):
+    from torch_geometric.data.hypergraph_data import HyperGraphData
+
+    CLASSES["hypergraph"] = [
+        HyperGraphData(x=torch.rand(n, 2), edge_index=torch.stack([torch.arange(n), torch.arange(n) // 3]))
+        for n in (4, 7, 5)
+    ]
 
 
 @pytest.mark.parametrize("kind", CLASSES)

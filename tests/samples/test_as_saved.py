@@ -27,6 +27,7 @@ from support.graphs import assert_same, random_graphs
 from support.loads import assert_says, batches, live, saved, stored, written
 from support.servers import ROOT, data_server
 from support.sharing import file_behind, stores_mapped
+from support.versions import needs
 
 pytestmark = [pytest.mark.filterwarnings("ignore:Sparse"), pytest.mark.filterwarnings("ignore:graphfeed.*keeps most")]
 
@@ -110,7 +111,7 @@ def test_a_sample_is_the_users_own(everything):
     first.edge_index.resize_(0)
     first.extra = 1
     assert_as_saved(graphs[0], EVERYTHING["pyg"][0])
-    assert first.y.untyped_storage().nbytes() == first.y.nbytes
+    assert first.y.untyped_storage().nbytes() == first.y.numpy().nbytes
 
 
 def test_a_write_to_a_loose_tensor_reaches_nothing_else(everything):
@@ -144,6 +145,7 @@ def test_an_in_memory_dataset_reads_the_one_copy(make):
     assert exactly(list(dataset)) == exactly(list(expected))
 
 
+@needs("torch-geometric", "2.4")
 def test_what_in_memory_dataset_save_writes_comes_back_with_its_class(tmp_path):
     InMemoryDataset.save(pyg_graphs(12), path := str(tmp_path / "data.pt"))
     assert_as_saved(graphfeed.load(path), torch.load(path, weights_only=False))

@@ -163,7 +163,8 @@ def test_many_small_files_start_few_servers_and_point_to_a_glob_that_works(tmp_p
         torch.save(graph, path)
     with pytest.warns(match="many small files") as caught:
         loaded = [graphfeed.load(tmp_path / name.format(at)) for at in range(40)]
-    assert len(caught) == 1 and f"graphfeed.load('{tmp_path / pattern}')" in str(caught[0].message)
+    (ours,) = [str(each.message) for each in caught if "graphfeed" in str(each.message)]  # torch 2.0 has its own
+    assert f"graphfeed.load('{tmp_path / pattern}')" in ours
     assert len(servers_of(tmp_path)) <= 2
     assert_same(loaded, originals)
     assert_same(graphfeed.load(tmp_path / pattern)[37], originals[37])

@@ -143,6 +143,9 @@ def test_an_earlier_launch_stays_in_reach_of_a_child_process_and_through_a_resta
     before = dict(os.environ)
     with graphfeed.launch(source) as first, graphfeed.launch(val):
         assert run(sys.executable, "-c", LENGTHS, "train", "val").stdout == "[120, 7]\n"
+        for transport in ("shm", "grpc"):  # as the first call on each
+            assert graphfeed.RemoteGraphDataset("train", transport=transport).take([99])["sample_index"].item() == 99
+            assert len(graphfeed.RemoteGraphDataset("train", transport=transport).samples) == 120
         kill_server(first.address)
         assert len(graphfeed.RemoteGraphDataset("train")) == 120
         first.close()

@@ -21,9 +21,10 @@ SAVES_LOADERS = not importlib.metadata.version("pytorch-lightning").startswith((
 LOADERS = ["bare", "plain"] + ["stateful"] * bool(importlib.util.find_spec("torchdata"))
 
 
-def wrap(dataset, kind):
+def wrap(dataset, kind, workers=0):
     if kind == "stateful":
-        return pytest.importorskip("torchdata.stateful_dataloader").StatefulDataLoader(dataset, batch_size=None)
+        stateful = pytest.importorskip("torchdata.stateful_dataloader").StatefulDataLoader
+        return stateful(dataset, batch_size=None, num_workers=workers)
     return dataset if kind == "bare" else DataLoader(dataset, batch_size=None, num_workers=int(kind == "workers"))
 
 

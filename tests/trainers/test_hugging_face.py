@@ -78,7 +78,9 @@ def test_the_recipe_resumes_under_accelerate_launch(way):
     # Its own way to several processes on a CPU needs MPI. This is torchrun's, and the Trainer then chooses gloo.
     launch = ["--multi_gpu", "--num_processes", 2, "--main_process_port", free_port(), "train.py"]
     command = [sys.executable, "-m", "accelerate.commands.launch", *launch]
-    assert_resumes(lambda: run(*command, env={"PYTHONPATH": str(ROOT / "tests")}), [6], ranks=2)
+    # Without the second, transformers 4.46 cannot load its own optimizer's state on several CPU ranks.
+    env = {"PYTHONPATH": str(ROOT / "tests"), "ACCELERATE_TORCH_DEVICE": "cpu"}
+    assert_resumes(lambda: run(*command, env=env), [6], ranks=2)
 
 
 def train_directly(wrap, stop, resume=False, **options):

@@ -2,8 +2,10 @@
 
 import contextlib
 import importlib
+import warnings
 
 import pytest
+from torch.utils.data import DataLoader, IterableDataset
 
 from graphfeed import GraphFeedError, RemoteGraphDataset
 from support.forked import on_ranks
@@ -102,3 +104,34 @@ def test_a_search_for_the_learning_rate_takes_nothing_from_the_fit(loader, tmp_p
     model.events.clear()
     trainer.fit(model, train)
     assert model.events == fit(validate=False)["events"]
+
+
+class Around(IterableDataset):
+    def __init__(self, inner):
+        self.inner = inner
+
+    def __iter__(self):
+        yield from self.inner()
+
+
+def fit_around(inner, resume=None, epochs=2):
+    model, trainer = make_model(), make_trainer(PACKAGES[0], max_epochs=epochs)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        trainer.fit(model, DataLoader(Around(lambda: inner(trainer)), batch_size=None), ckpt_path=resume)
+    return trainer, sum("Lightning cannot see it" in str(each.message) for each in caught)
+
+
+def test_a_dataset_inside_the_users_own_warns_where_it_would_repeat_an_order(tmp_path):
+    def new(_):
+        return RemoteGraphDataset("train", 8, shuffle=True)
+
+    def told(trainer):
+        (dataset := new(trainer)).set_epoch(trainer.current_epoch)
+        return dataset
+
+    kept, restarted = new(None), new(None)
+    trainer, count = fit_around(lambda _: kept)
+    trainer.save_checkpoint(saved := tmp_path / "end.ckpt")
+    assert (count, fit_around(new)[1], fit_around(lambda _: restarted, saved, 3)[1]) == (0, 1, 1)
+    assert fit_around(told)[1] == fit_around(told, saved, 3)[1] == 0

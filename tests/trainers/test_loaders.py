@@ -4,10 +4,10 @@ from itertools import islice
 
 import pytest
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
-from torchdata.stateful_dataloader import StatefulDataLoader
 
 from graphfeed import GraphFeedError
 from support.graphs import assert_right, indices_of, random_graphs
+from support.lightning_runs import wrap
 from support.resume import assert_exactly_once, take
 
 
@@ -16,9 +16,9 @@ def make(served):
     return lambda **options: served.dataset("train", 3, **{"shuffle": True} | options)
 
 
-@pytest.mark.parametrize("kind", [DataLoader, StatefulDataLoader])
+@pytest.mark.parametrize("kind", ["plain", "stateful"])
 def test_a_loader_without_workers_changes_nothing(make, kind):
-    loader, bare = kind(make(), batch_size=None), make()
+    loader, bare = wrap(make(), kind), make()
     assert len(loader) == 16
     assert [take(loader), take(loader, 16), take(loader)] == [take(bare) for _ in range(3)]
 
@@ -84,7 +84,7 @@ def test_a_dataset_of_the_users_may_take_our_batches_apart_for_a_loader(make):
 
 @pytest.mark.parametrize(("workers", "stop"), [(0, 0), (0, 1), (0, 15), (0, 16), (0, None), (2, 5), (2, 16)])
 def test_a_stateful_loader_resumes_within_a_loop_that_sets_the_epoch(make, workers, stop):
-    before, after = (StatefulDataLoader(make(), batch_size=None, num_workers=workers) for _ in range(2))
+    before, after = (wrap(make(), "stateful", workers) for _ in range(2))
     before.dataset.set_epoch(1)
     seen = take(before, stop)
     after.load_state_dict(before.state_dict())
@@ -96,7 +96,7 @@ def test_a_stateful_loader_resumes_within_a_loop_that_sets_the_epoch(make, worke
 
 def test_a_stateful_loader_resumes_on_other_ranks_with_no_set_epoch(make):
     def loaders(ranks):
-        return [StatefulDataLoader(make(rank=rank, world_size=ranks), batch_size=None) for rank in range(ranks)]
+        return [wrap(make(rank=rank, world_size=ranks), "stateful") for rank in range(ranks)]
 
     before, after = loaders(4), loaders(3)
     seen = [take(loader, 2) for loader in before]

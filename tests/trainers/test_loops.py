@@ -41,10 +41,23 @@ def test_a_view_that_is_made_for_each_epoch_warns(make, view, epochs, steps):
             take(VIEWS[view](train, epoch), steps)
 
 
-def test_a_dataset_that_is_made_for_each_epoch_warns(make):
-    with pytest.warns(UserWarning, match="made anew.*set_epoch"):
+@pytest.mark.parametrize("steps", [None, 5])
+def test_a_dataset_that_is_made_for_each_epoch_warns(make, steps):
+    with pytest.warns(UserWarning, match="made anew.*set_epoch") as caught:
         for _ in range(3):
-            take(make())
+            take(make(seed=steps or 0), steps)
+    assert "client/graphfeed" not in caught[0].filename
+
+
+def test_a_look_at_one_batch_of_new_datasets_does_not_warn(make):
+    with no_warnings():
+        assert len({str(take(make(seed=77), 1)) for _ in range(5)}) == 1
+
+
+def test_the_servers_warnings_point_at_the_loop(make):
+    with pytest.warns(UserWarning, match="no sample_mask") as caught:
+        next(iter(make(fields="x", rank=0, world_size=3).options(batch_size=1)))
+    assert caught[0].filename == __file__
 
 
 def test_views_that_are_told_their_epoch_or_run_several_do_not_warn(make):

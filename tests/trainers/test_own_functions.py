@@ -223,7 +223,7 @@ def test_whole_leaves_samples_as_they_are():
 
 def test_a_pyg_transform_of_whole_batches_draws_a_warning():
     rotate = T.RandomRotate(90)
-    for transform in (rotate, T.Compose([rotate]), functools.partial(rotate), rotate.forward):
+    for transform in (rotate, T.Compose([rotate]), functools.partial(rotate), rotate.__call__):
         with pytest.warns(UserWarning, match="sample_transform=") as caught:
             RemoteGraphDataset("train", transform=transform)
         assert caught[0].filename == __file__

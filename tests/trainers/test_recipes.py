@@ -9,6 +9,7 @@ from support.forked import mpirun, on_ranks
 from support.recipes import recipes, run_recipes
 from support.resume import assert_exactly_once
 from support.servers import ROOT, run
+from support.versions import needs
 
 pytestmark = pytest.mark.usefixtures("served")
 
@@ -33,6 +34,8 @@ def test_every_recipe_is_run():
     assert recipes().keys() == {*IN_A_GROUP, *VIEWS, *BATCHES, *SCRIPTS, "Hugging Face Trainer"}
 
 
+@needs("lightning")
+@needs("accelerate")
 def test_the_recipes_for_ranks_in_a_group():
     ranks = on_ranks(2, run_recipes, IN_A_GROUP, imports=["lightning", "accelerate"])
     *training, resumed, evaluation, predictions, folds = (list(zip(*each)) for each in zip(*ranks))

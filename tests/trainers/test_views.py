@@ -106,7 +106,7 @@ def test_a_view_keeps_the_settings_and_leaves_its_parent_alone(dataset):
 
 def test_stats_count_what_was_handed_out(dataset):
     view = dataset.options(fields="x")
-    sizes, stats = [batch["x"].nbytes for batch in view], view.stats()
+    sizes, stats = [batch["x"].numpy().nbytes for batch in view], view.stats()
     assert stats.batches == 14 and stats.wait_seconds > 0
     assert sum(sizes) <= stats.bytes <= sum(sizes) + 14 * 256
 

@@ -20,6 +20,11 @@ except ImportError:
 
 _STORES = ("data", "hetero")
 _MOST_DIMENSIONS = 17  # of a stacked field
+_SPARSE = "A batch with a joined sparse tensor cannot be split. Serve it with --rule FIELD=list."
+_GAINED = (
+    "This batch cannot be split: a dict inside the graph has gained keys, such as batch and ptr, that no sample has. "
+    "Name only that dict's own fields in fields=, and follow none of them."
+)
 _Place = tuple[Any, str, int]  # all that PyG tells about a tensor: its store's key, its own key, and its dimensions
 
 
@@ -51,10 +56,13 @@ class _OwnAxes:
 
 
 class _Inseparable:
-    """In place of a joined sparse tensor's slices, which PyG would cut along one dimension only."""
+    """In place of the slices of a tensor that PyG could not cut rightly."""
+
+    def __init__(self, reason: str = _SPARSE) -> None:
+        self._reason = reason
 
     def __getitem__(self, _graph: int) -> NoReturn:
-        raise GraphFeedError("A batch with a joined sparse tensor cannot be split. Serve it with --rule FIELD=list.")
+        raise GraphFeedError(vars(self).get("_reason", _SPARSE))  # version 0.1 pickled no reason
 
 
 def compile_batch(node: Node, compile_node: Callable[[Node], Build]) -> Build:
@@ -112,7 +120,7 @@ def _compile_store(node: Node, compile_node: Callable[[Node], Build]) -> Callabl
 
 def _per_leaf(node: Node, make: Callable[[Node, list[Any]], Any], parts: list[Any]) -> Any:
     if "children" not in node:
-        return make(node, parts) if "slices" in node else None
+        return make(node, parts) if "slices" in node else _Inseparable(_GAINED)
     items = {key_of(key): _per_leaf(child, make, parts) for key, child in node["children"]}
     return items if node["kind"] == "dict" else list(items.values())
 

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -16,6 +16,7 @@ from graphfeed_protos.methods import LAYOUT_BYTES
 
 from .._distributed import peers, ranks
 from .._distributed.position import Position
+from .._integrations.callers import callers
 from .._transport.base import RawBatch
 from .._transport.link import Link
 from .counters import Counters as Counters  # released pickles look for it here
@@ -25,9 +26,11 @@ T = TypeVar("T")
 _FEWEST_STEPS_WATCHED = 6  # in a shorter epoch, a rank that fetches ahead is at its middle before the others begin
 
 
-def warn(dataset: str, messages: Any, stacklevel: int = 4) -> None:
+def warn(dataset: str, messages: Any) -> None:
+    """At the line that has called graphfeed."""
     for message in messages:
-        warnings.warn(f"graphfeed, dataset {dataset}: {message}", stacklevel=stacklevel)
+        own = takewhile(lambda caller: caller[0].startswith("graphfeed."), callers())
+        warnings.warn(f"graphfeed, dataset {dataset}: {message}", stacklevel=len(list(own)) + 1)
 
 
 class Session:
@@ -87,7 +90,7 @@ class Session:
         return header.steps_in_leg, [*self._link.describe().warnings, *header.warnings]
 
     def _warn_once(self, messages: list[str]) -> None:
-        warn(self._link.describe().dataset, [message for message in messages if message not in self._warned], 5)
+        warn(self._link.describe().dataset, [message for message in messages if message not in self._warned])
         self._warned.update(messages)
 
     def _watched(self, items: Iterator[T], start: Position, steps: int) -> Iterator[T]:

@@ -23,6 +23,7 @@ class Selection:
     weights: np.ndarray | None = None
     draws: int = 0
     dropped: int | None = None  # of the indices that were asked for
+    keeps_order: bool = False  # under whole(), which a token budget may not sort by length
 
 
 def subset(indices: Any, own: np.ndarray, stored: np.ndarray, source_samples: int, name: str) -> Selection:

@@ -63,6 +63,17 @@ def is_opening_training_loader() -> bool:
     return "fetchers" in loops and "fit_loop" in loops and "evaluation_loop" not in loops
 
 
+def hidden_dataset_warnings() -> list[str]:
+    """For a dataset that begins epoch 0 by itself, and is none of the fit's loaders."""
+    if not is_opening_training_loader() or not ((trainer := _trainer()).current_epoch or trainer.ckpt_path):
+        return []
+    return [
+        "this fit has resumed or is past its first epoch, but this dataset begins at epoch 0, so earlier orders come "
+        "again. Lightning cannot see it inside a dataset of yours. Give it to the trainer itself, with transform= for "
+        "your changes, or call set_epoch(trainer.current_epoch) on it before each pass."
+    ]
+
+
 def _trainer() -> Any:
     loops = running_loops()
     for name, loop in loops.items():

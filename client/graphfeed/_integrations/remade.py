@@ -31,14 +31,14 @@ _earlier: dict[Hashable, tuple[str, Cursor, int]] = {}  # the family and cursor 
 def remade_warnings(origin: Origin, settings: Hashable, cursor: Cursor) -> list[str]:
     """For a pass that begins epoch 0 of a random order by itself.
 
-    One that ended after a single epoch is evidence, and so is a view of the same dataset. One that went further was a
-    run of its own, as in a search over learning rates.
+    One that gave more than a look at one batch is evidence, and so is a view of the same dataset. One that went past
+    its first epoch was a run of its own, as in a search over learning rates.
     """
     family, former, evidence = _earlier.pop((origin.place, settings), ("", None, 0))
     if former is None or former.epochs is not Epochs.AUTOMATIC or former.position > Position(1):
         evidence = 0
     elif former is not cursor:
-        evidence += (former.epoch == 1) + (family == origin.family)
+        evidence += (former.position > Position(0, 1)) + (family == origin.family)
     if len(_earlier) >= _MOST_REMEMBERED:
         _earlier.clear()
     _earlier[origin.place, settings] = origin.family, cursor, evidence
