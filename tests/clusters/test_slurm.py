@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -34,7 +35,7 @@ def project(tmp_path):
 
 def submit(cluster, project, script, *flags):
     (project / "job.sh").write_text(script)
-    done = cluster.run("sbatch", "--wait", "--output=log", *flags, "job.sh", cwd=project, check=False, timeout=800)
+    done = cluster.run("sbatch", "--wait", "--output=log", *flags, "job.sh", cwd=project, check=False, timeout=240)
     assert done.returncode == 0, done.stderr + "".join(log.read_text() for log in project.glob("log"))
     return ranks_in(project)
 
@@ -53,7 +54,7 @@ def test_the_recipe_trains_on_two_nodes_with_a_server_each(cluster, project):
 
 
 def test_the_recipes_step_gets_all_the_cores_that_the_job_asks_for(cluster, project):
-    script = re.sub(r"data-server run .*", "nproc >cores", recipe("sh"), flags=re.S)
+    script = re.sub(r"data-server run .*", "env -u OMP_NUM_THREADS nproc >cores", recipe("sh"), flags=re.S)
     submit(cluster, project, script.replace(" --gpus-per-node=8", ""), "-psmall", "-N1", "-c2", "--mem=1G")
     assert (project / "cores").read_text() == "2\n"
 
@@ -73,7 +74,7 @@ def test_plain_python_in_a_job_of_several_tasks_is_one_rank(cluster, project):
 
 @pytest.mark.parametrize("shell", ["srun -psmall -n2 --pty bash --norc", "salloc -psmall -n2"])
 def test_python_in_an_interactive_shell_is_one_rank(cluster, project, shell):
-    typed = "data-server run train.pt -- python train.py </dev/null; exit\n"
+    typed = f"data-server run train.pt -- {sys.executable} train.py </dev/null; exit\n"  # a .bashrc may change PATH
     with subprocess.Popen(
         cluster.command("script", "-qec", shell, "log", cwd=project),
         env=os.environ | cluster.env | {"SHELL": "/bin/bash"},
@@ -82,5 +83,5 @@ def test_python_in_an_interactive_shell_is_one_rank(cluster, project, shell):
         text=True,
     ) as terminal:
         print(typed, file=terminal.stdin, flush=True)
-        terminal.wait(600)
+        terminal.wait(180)
     assert len(ranks_in(project)) == 1, (project / "log").read_text()

@@ -69,7 +69,6 @@ SlurmctldPidFile={folder}/slurmctld.pid
 SlurmdPidFile={folder}/%n.pid
 SlurmdSpoolDir={folder}/state/%n
 SlurmdParameters=config_overrides
-CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
 LaunchParameters=use_interactive_step
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/affinity
@@ -80,11 +79,14 @@ MailProg=/bin/true
 MpiDefault=none
 GresTypes=gpu
 ReturnToService=2
-NodeName=node[1-2] CPUs=32 RealMemory=200000 Gres=gpu:8
+DebugFlags=NO_CONF_HASH
+NodeName=node[1-2] Port=[7001-7002] CPUs=32 RealMemory=200000 Gres=gpu:8
 NodeName=small {hardware}
 PartitionName=large Nodes=node[1-2] Default=YES
 PartitionName=small Nodes=small
 """)
+    # Slurm cannot bind tasks to cores that a node only claims.
+    (folder / "unbound.conf").write_text((folder / "slurm.conf").read_text().replace("task/affinity", "task/none"))
     with sandbox(folder) as box:
         box.env = {"SLURM_CONF": f"{folder}/slurm.conf", "TMPDIR": f"{folder}/tmp"}
         files = f"--key-file={folder}/key --socket={folder}/munge.sock --pid-file={folder}/munge.pid --seed-file=seed"
@@ -92,7 +94,8 @@ PartitionName=small Nodes=small
         wait_until((folder / "munge.sock").exists)
         box.start("slurmctld", f"{program('slurmctld')} -D")
         for node in NODES:  # each with a name and a temporary folder of its own
-            script = f"hostname {node} && mount -t tmpfs tmp tmp && exec {program('slurmd')} -D"
+            daemon = f"{program('slurmd')} -D -f {folder}/{'slurm' if node == 'small' else 'unbound'}.conf"
+            script = f"hostname {node} && mount -t tmpfs tmp tmp && exec {daemon}"
             box.start(node, f"unshare --uts --mount sh -c {shlex.quote(script)}")
         wait_until(lambda: box.run("sinfo", "-hNo", "%T", check=False).stdout.split() == ["idle"] * len(NODES))
         yield box
