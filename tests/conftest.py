@@ -1,4 +1,5 @@
 import gc
+import multiprocessing
 import os
 import re
 import shutil
@@ -46,6 +47,15 @@ def private_run():
     tempfile.tempdir = None
     shutil.rmtree(folder, ignore_errors=True)
     assert not commands, f"the tests left processes behind: {commands}"
+
+
+@pytest.fixture
+def forking():
+    """For workers that run a local function. From Python 3.14 on they are not forked by default."""
+    default = multiprocessing.get_start_method(allow_none=True)
+    multiprocessing.set_start_method("fork", force=True)
+    yield
+    multiprocessing.set_start_method(default, force=True)
 
 
 def _processes_of(mark):

@@ -72,7 +72,9 @@ def test_each_tensor_has_its_own_memory_and_version(server, gpu, way):
     torch.save(dense, io.BytesIO())  # which refuses views of one storage with several dtypes
 
 
-def test_a_kept_label_keeps_no_other_memory_on_the_device(server, gpu):
+def test_a_kept_label_keeps_no_other_memory_on_the_device(server, gpu, request):
+    gc.disable()
+    request.addfinalizer(gc.enable)
     labels = [batch["y"] for batch in server.dataset("many", 100, device="cuda")]
     assert set(gpu.allocations.values()) == set(map(gpu.of, labels))
 

@@ -106,6 +106,7 @@ def test_a_stateful_loader_resumes_on_other_ranks_with_no_set_epoch(make):
     assert take(after[1]) == take(make(seed=1, rank=1, world_size=3))
 
 
+@pytest.mark.usefixtures("forking")
 def test_a_dataset_of_the_users_may_not_hide_ours_from_the_workers(make):
     class ShardedByWorker(IterableDataset):
         def __iter__(self):

@@ -80,6 +80,7 @@ def test_a_sample_that_is_drawn_twice_gets_other_draws_each_time():
 
 
 @pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.usefixtures("forking")
 def test_the_trainers_generators_are_left_as_they_were(workers):
     def seed():
         torch.manual_seed(1), np.random.seed(2), random.seed(3)
@@ -127,6 +128,7 @@ def test_batches_move_to_the_device():
     assert samples[1]["x"].is_meta and boxed.x.is_meta and text == "text"
 
 
+@pytest.mark.usefixtures("forking")
 def test_workers_do_the_work_and_end_with_their_pass():
     before = set(multiprocessing.active_children())
     train = RemoteGraphDataset("train", 10, collate_fn=lambda _: os.getpid(), num_workers=2)
@@ -137,6 +139,7 @@ def test_workers_do_the_work_and_end_with_their_pass():
     assert set(multiprocessing.active_children()) == before
 
 
+@pytest.mark.usefixtures("forking")
 def test_large_batches_cross_from_workers_whole():
     def widen(sample):
         return sample | {"wide": sample["x"].repeat(1, 3000)}
@@ -191,6 +194,7 @@ class Picky(Exception):
     ("error", "kind"),
     [(KeyError("gone"), KeyError), (Picky("all", "gone"), GraphFeedError), (StopIteration("gone"), GraphFeedError)],
 )
+@pytest.mark.usefixtures("forking")
 def test_an_exception_reaches_the_trainer_with_its_traceback_and_its_sample(error, kind, workers):
     def breaks_on_one(sample):
         if torch.equal(sample["x"], GRAPHS[30]["x"]):

@@ -28,10 +28,8 @@ def note_use() -> None:
     global _explanation
     if _explanation or torch.cuda.is_initialized():
         return
-    frames = [(module.partition(".")[0] in ("graphfeed", "torch"), frame) for module, frame in callers()]
-    _, frame = min(frames, key=lambda each: each[0])  # the innermost of the user's
     _explanation = (
-        f"{_OURS} before the fork, to put a batch on the GPU for {frame.f_code.co_filename}, line {frame.f_lineno}, "
+        f"{_OURS} before the fork, to put a batch on the GPU for {_users_line()}, "
         'and a forked process cannot use it again. Look at that batch on the CPU, through options(device="cpu"), or '
         "start the processes with spawn. In a notebook, restart the kernel first."
     )
@@ -41,6 +39,13 @@ def note_use() -> None:
 def check_process() -> None:
     if _is_forked:
         raise UsageError(_explanation)
+
+
+def _users_line() -> str:
+    for module, frame in callers():  # a list of them would hold this frame, and so the batch, until a collection
+        if module.partition(".")[0] not in ("graphfeed", "torch"):
+            return f"{frame.f_code.co_filename}, line {frame.f_lineno}"
+    return "a loader"
 
 
 def _explain_uncaught_errors() -> None:
