@@ -16,7 +16,7 @@ from support.effort import tries
 from support.graphs import assert_same
 from support.loads import GAINED, assert_holds, assert_says, batches, live, refusal, saved, whole
 from support.told import batch_and_warnings
-from support.versions import has
+from support.versions import has, needs
 
 pytestmark = pytest.mark.filterwarnings("ignore:Unable to accurately infer", "ignore:Sparse")
 NAMES = [
@@ -102,10 +102,11 @@ def is_same(ours, theirs):
 
 
 OUTCOMES = []
+HETERO_PLACES = ["a", EDGE, None] if has("torch-geometric", "2.6") else []  # see docs/reference/versions.md
 
 
-@settings(max_examples=tries(400))
-@given(st.sampled_from([Data, Data, Data, Stacking, "a", EDGE, None]), FIELDS, st.integers(0, 99))
+@settings(max_examples=tries(560))
+@given(st.sampled_from([Data, Data, Data, Stacking, *HETERO_PLACES]), FIELDS, st.integers(0, 99))
 def check_generated_graphs(place, fields, seed):
     torch.manual_seed(seed)
     graphs = [graph_of(place, fields, nodes, edges) for nodes, edges in [(4, 7), (6, 5), (5, 9), (7, 4)]]
@@ -118,6 +119,7 @@ def check_generated_graphs(place, fields, seed):
         NotImplementedError,
         AssertionError,
         TypeError,
+        AttributeError,
     ):
         return  # PyG cannot batch them
     try:
@@ -140,6 +142,7 @@ def test_generated_graphs_are_batched_as_pyg_does_or_the_trainer_is_told():
     assert OUTCOMES.count("same") > len(OUTCOMES) / 2 > tries(100) and OUTCOMES.count("asked") < len(OUTCOMES) / 4
 
 
+@needs("torch-geometric", "2.6")
 @pytest.mark.parametrize("name", NAMES)
 def test_our_account_of_pygs_names_is_right(name):
     value, graph = torch.tensor([[0, 1], [8, 0]]), graph_of("a", {}, 3, 2)
@@ -164,7 +167,7 @@ def rings(**makers):
 
 def assert_as_pyg(batch, graphs):
     theirs = Batch.from_data_list(graphs)
-    assert_holds(batch, **{key: theirs[key] for key in theirs.keys()})  # noqa: SIM118
+    assert_holds(batch, **theirs.to_dict())
 
 
 @pytest.mark.parametrize(

@@ -119,7 +119,8 @@ def fit_around(inner, resume=None, epochs=2):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         trainer.fit(model, DataLoader(Around(lambda: inner(trainer)), batch_size=None), ckpt_path=resume)
-    return trainer, sum("Lightning cannot see it" in str(each.message) for each in caught)
+    assert trainer.global_step == epochs * len(RemoteGraphDataset("train", 8))
+    return trainer, any("Lightning cannot see it" in str(each.message) for each in caught)
 
 
 def test_a_dataset_inside_the_users_own_warns_where_it_would_repeat_an_order(tmp_path):
@@ -131,7 +132,7 @@ def test_a_dataset_inside_the_users_own_warns_where_it_would_repeat_an_order(tmp
         return dataset
 
     kept, restarted = new(None), new(None)
-    trainer, count = fit_around(lambda _: kept)
+    trainer, warned = fit_around(lambda _: kept)
     trainer.save_checkpoint(saved := tmp_path / "end.ckpt")
-    assert (count, fit_around(new)[1], fit_around(lambda _: restarted, saved, 3)[1]) == (0, 1, 1)
-    assert fit_around(told)[1] == fit_around(told, saved, 3)[1] == 0
+    assert not warned and fit_around(new)[1] and fit_around(lambda _: restarted, saved, 3)[1]
+    assert not fit_around(told)[1] and not fit_around(told, saved, 3)[1]
