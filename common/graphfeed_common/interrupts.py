@@ -9,6 +9,7 @@ import _thread
 import contextlib
 import functools
 import importlib
+import queue
 import threading
 import time
 from collections.abc import Callable
@@ -33,6 +34,22 @@ def finalizer(function: Callable[P, object]) -> Callable[P, None]:
     return guarded
 
 
+def start(thread: threading.Thread) -> None:
+    """From another thread: `Thread.start` waits on a `Condition`, whose lock a Ctrl-C can leave in the wrong state."""
+    outcome: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
+
+    def start_and_tell() -> None:
+        try:
+            thread.start()
+            outcome.put(None)
+        except Exception as error:
+            outcome.put(error)
+
+    _thread.start_new_thread(start_and_tell, ())
+    if failure := outcome.get():
+        raise failure
+
+
 def import_whole(name: str) -> Any:
     """On another thread: a compiled package whose import was cut short may fail or abort at each later use."""
 
@@ -40,7 +57,7 @@ def import_whole(name: str) -> Any:
         with contextlib.suppress(Exception):  # our own import below raises it
             importlib.import_module(name)
 
-    (loader := threading.Thread(target=load, name="graphfeed-import")).start()
+    start(loader := threading.Thread(target=load, name="graphfeed-import"))
     loader.join()
     return importlib.import_module(name)
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from graphfeed_protos.errors import LoadError
 
+from . import interrupts
 from .address import Address
 from .deaths import OomWatch, cause_of, is_oom
 from .history import History
@@ -170,7 +171,7 @@ class Keeper:
                 return
         self.has_started = True
         self.reaper = threading.Thread(target=self._child.wait, daemon=True, name="graphfeed-reaper")
-        self.reaper.start()
+        interrupts.start(self.reaper)
         self._stem.sign(self._child.pid)
         self._watch(str(self._child.pid))
 

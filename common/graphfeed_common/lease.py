@@ -15,7 +15,7 @@ from dataclasses import replace
 from graphfeed_protos import graphfeed_pb2 as pb
 from graphfeed_protos.errors import GraphFeedError, LoadError, UnavailableError, UsageError
 
-from . import ring_client
+from . import interrupts, ring_client
 from .address import Address, make_folder_of
 from .deadline import Deadline
 from .history import History
@@ -116,7 +116,7 @@ class Lease(Stay):
                     raise
             self.close()
         if restarts:
-            threading.Thread(target=self._keep, daemon=True, name="graphfeed-keeper").start()
+            interrupts.start(threading.Thread(target=self._keep, daemon=True, name="graphfeed-keeper"))
 
     def _see_off(self, descriptor: int, deadline: Deadline) -> bool:
         if (was_last := super()._see_off(descriptor, deadline)) and self._keeper.reaper:

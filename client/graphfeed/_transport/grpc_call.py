@@ -30,7 +30,7 @@ class Call:
     def __init__(self, address: Address, read: Callable[[Any], Iterable[Any]]) -> None:
         self._threads = threads = _Threads(address, read)
         threads.user = weakref.ref(self, threads.stop.put)
-        threads.keeper.start()
+        interrupts.start(threads.keeper)
         _open.add(threads)
 
     def next(self, timeout: float) -> Any:

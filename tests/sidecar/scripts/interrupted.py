@@ -6,12 +6,14 @@ Those points are where a function begins, and where one that is written in C ret
 import faulthandler
 import itertools
 import sys
+import time
 
 from graphfeed import RemoteGraphDataset
 
 transport, stride = sys.argv[1], int(sys.argv[2])
 dataset = RemoteGraphDataset(batch_size=30, transport=transport, device="cpu", timeout=3600)
-sys.unraisablehook = lambda _: None  # Python itself drops those that strike as a finalizer begins
+dropped = []  # by Python itself, where they strike as a finalizer begins
+sys.unraisablehook = lambda _: dropped.append(True)
 
 
 def work():
@@ -24,6 +26,7 @@ def work():
 
 def is_interrupted_at(point):
     points = itertools.count()
+    dropped.clear()
 
     def strike(_frame, event, _argument):
         if event in ("call", "c_return") and next(points) == point:
@@ -33,9 +36,14 @@ def is_interrupted_at(point):
         sys.setprofile(strike)
         work()
         sys.setprofile(None)
+        if next(points) <= point:
+            return False
+        for _ in range(0 if dropped else 1000):  # one that struck inside a finalizer comes again
+            time.sleep(0.01)
+        assert dropped, f"the Ctrl-C at point {point} was lost"
     except KeyboardInterrupt:
-        return True
-    return next(points) > point
+        pass
+    return True
 
 
 expected = work()
