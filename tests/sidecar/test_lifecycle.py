@@ -146,6 +146,22 @@ def samples():
         wait_until(lambda: is_gone(int(Path(tmp_path, "child").read_text())))
 
 
+def test_a_sources_worker_ends_on_a_sigterm_that_comes_at_once(tmp_path):
+    (tmp_path / "forks.py").write_text("""
+import multiprocessing, time
+def samples():
+    for _ in range(20):
+        (worker := multiprocessing.get_context("fork").Process(target=time.sleep, args=(2,))).start()
+        worker.terminate()
+        worker.join()
+        assert worker.exitcode == -15, worker.exitcode
+    return [{"value": 1}]
+""")
+    data_server("pack", source := f"{tmp_path / 'forks.py'}:samples", tmp_path / "pack")
+    with Server(source) as server:
+        assert next(iter(server.dataset(batch_size=1)))["value"].tolist() == [1]
+
+
 @pytest.mark.slow
 def test_a_frozen_dead_or_changed_server_raises(source, graphs, tmp_path):
     def drain(dataset):

@@ -85,7 +85,11 @@ class Server(Served):
             command = ["data-server", "serve", "--address", self.address, *self.arguments]
             self.process = subprocess.Popen(command, stdout=log, stderr=log)
         if wait:
-            wait_until(self._is_ready, 180)
+            try:
+                wait_until(self._is_ready, 180)
+            except AssertionError:
+                self.kill()
+                raise
         return self
 
     def kill(self):

@@ -12,12 +12,13 @@ from ..options import Options
 from ..progress import Progress
 from ..rules.packed import Packed, write_pack
 from ..store.pack import claim_folder
+from . import own_signals
 from .inspect import summaries
 from .show_progress import showing
 
 
 def pack_source(request: LoadRequest, folder: Path) -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that half-written files are removed
+    own_signals.handle(signal.SIGTERM, signal.default_int_handler)  # so that half-written files are removed
     options = list(Options.for_dataset(request, request.sources[0].name).plain.values())
     try:
         with claim_folder(folder), showing(progress := Progress()):

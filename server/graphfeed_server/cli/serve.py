@@ -36,6 +36,7 @@ from ..service.streams import Limits
 from ..service.tenancy import Tenancy
 from ..service.upkeep import keep_up
 from ..store.mapped_files import raise_descriptor_limit, verify_all
+from . import own_signals
 from .inspect import summary
 from .show_progress import showing
 from .watch_inputs import ignore_users_bytecode, recording
@@ -91,7 +92,7 @@ class Serving:
 
         for number in _STOP_SIGNALS:
             if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-                signal.signal(number, stop)
+                own_signals.handle(number, stop)
         for number in _TRAINER_SIGNALS:
             signal.signal(number, signal.SIG_IGN)
 
