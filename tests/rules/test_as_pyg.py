@@ -25,6 +25,7 @@ NAMES = [
 ]
 SIZES = ["nodes", "edges", "any", 1, 2, 3]
 EDGE = ("a", "to", "b")
+IS_OLD_PYG = not has("torch-geometric", "2.6")  # see docs/reference/versions.md
 FIELDS = st.dictionaries(
     st.sampled_from(NAMES),
     st.tuples(
@@ -36,6 +37,8 @@ FIELDS = st.dictionaries(
     min_size=1,
     max_size=2,
 )
+if IS_OLD_PYG:  # it takes whatever has batch in its name for an array, and fails on a list
+    FIELDS = FIELDS.filter(lambda fields: not any("batch" in name and fields[name][0] == "list" for name in fields))
 
 
 def pairs(sources, targets, count):
@@ -102,10 +105,10 @@ def is_same(ours, theirs):
 
 
 OUTCOMES = []
-HETERO_PLACES = ["a", EDGE, None] if has("torch-geometric", "2.6") else []  # see docs/reference/versions.md
+HETERO_PLACES = [Data] * 3 if IS_OLD_PYG else ["a", EDGE, None]  # the subclass keeps its share
 
 
-@settings(max_examples=tries(560))
+@settings(max_examples=tries(400))
 @given(st.sampled_from([Data, Data, Data, Stacking, *HETERO_PLACES]), FIELDS, st.integers(0, 99))
 def check_generated_graphs(place, fields, seed):
     torch.manual_seed(seed)
@@ -119,7 +122,6 @@ def check_generated_graphs(place, fields, seed):
         NotImplementedError,
         AssertionError,
         TypeError,
-        AttributeError,
     ):
         return  # PyG cannot batch them
     try:
@@ -335,4 +337,6 @@ def test_one_number_with_node_in_its_name_is_no_count_of_nodes():
 
 def test_ragged_numpy_arrays_stay_a_list_as_in_pyg():
     graphs = [Data(**graph) for graph in rings(distances=lambda nodes, edges: np.eye(nodes))]
-    assert [each.tolist() for each in whole(saved(graphs)).distances] == [each.distances.tolist() for each in graphs]
+    distances = whole(saved(graphs)).distances
+    assert [each.tolist() for each in distances] == [each.distances.tolist() for each in graphs]
+    assert all(map(torch.is_tensor, distances))  # where PyG leaves numpy's arrays

@@ -98,8 +98,8 @@ def test_nothing_is_left_when_the_only_user_is_killed(path):
     folder = Path(tempfile.mkdtemp())
     job = """
         graphs = graphfeed.load(sys.argv[1])
-        torch.multiprocessing.set_start_method("fork")  # a fork server's worker never sees its trainer die
-        batches = iter(torch.utils.data.DataLoader(graphs, None, num_workers=1, collate_fn=len))
+        workers = {"num_workers": 1, "multiprocessing_context": "fork"}  # a fork server's would outlive its trainer
+        batches = iter(torch.utils.data.DataLoader(graphs, None, collate_fn=len, **workers))
         print(next(batches), flush=True)
         input()
     """

@@ -11,6 +11,7 @@ from graphfeed import GraphFeedError, RemoteGraphDataset
 from support.forked import on_ranks
 from support.lightning_runs import LOADERS, PACKAGES, Recording, fit, fit_each, in_new_processes, make_trainer, wrap
 from support.resume import assert_exactly_once
+from support.versions import has
 
 pytestmark = pytest.mark.usefixtures("served")
 
@@ -120,7 +121,7 @@ def fit_around(inner, resume=None, epochs=2):
         warnings.simplefilter("always")
         trainer.fit(model, DataLoader(Around(lambda: inner(trainer)), batch_size=None), ckpt_path=resume)
     assert trainer.global_step == epochs * len(RemoteGraphDataset("train", 8))
-    return trainer, any("Lightning cannot see it" in str(each.message) for each in caught)
+    return trainer, sum("Lightning cannot see it" in str(each.message) for each in caught)
 
 
 def test_a_dataset_inside_the_users_own_warns_where_it_would_repeat_an_order(tmp_path):
@@ -132,7 +133,8 @@ def test_a_dataset_inside_the_users_own_warns_where_it_would_repeat_an_order(tmp
         return dataset
 
     kept, restarted = new(None), new(None)
-    trainer, warned = fit_around(lambda _: kept)
+    trainer, count = fit_around(lambda _: kept)
     trainer.save_checkpoint(saved := tmp_path / "end.ckpt")
-    assert not warned and fit_around(new)[1] and fit_around(lambda _: restarted, saved, 3)[1]
-    assert not fit_around(told)[1] and not fit_around(told, saved, 3)[1]
+    on_resuming = 2 if has("lightning", "2.4") and not has("lightning", "2.5") else 1
+    assert (count, fit_around(new)[1], fit_around(lambda _: restarted, saved, 3)[1]) == (0, 1, on_resuming)
+    assert fit_around(told)[1] == fit_around(told, saved, 3)[1] == 0
