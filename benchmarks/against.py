@@ -16,7 +16,7 @@ import psutil
 from . import formats, report
 from .server import peak_memory
 from .sides import ROOT, Side
-from .workloads import FOLDER, MOLECULES, MOLECULES_128, WORKLOADS
+from .workloads import ALL_WORKLOADS, FOLDER, MOLECULES, MOLECULES_128
 
 ROUNDS = 4
 _RATES_IN_A_ROUND = 2
@@ -40,7 +40,7 @@ _SMALL = {"batch_size": MOLECULES_128.batch_size}
 BATCH_ROWS = {
     **{
         name: Row(lambda _, of=each: of.file(), options={"batch_size": each.batch_size})
-        for name, each in WORKLOADS.items()
+        for name, each in ALL_WORKLOADS.items()
     },
     "molecules-2M": Row(lambda _: MOLECULES.times(2_000_000).file(), options={"batch_size": MOLECULES.batch_size}),
     "tokens": Row(_file("tokens.pt"), flags=("--rule", "labels=pad:-100"), options=_SMALL),
