@@ -8,10 +8,22 @@ from pathlib import Path
 
 import torch
 
-from . import against, corners, formats, loading, own_code, scale, throughput, training
+from . import against, corners, formats, loading, own_code, peer_memory, scale, throughput, training
 from .workloads import FOLDER
 
-SECTIONS = ("throughput", "own-code", "loading", "formats", "scale", "gil", "planning", "corners", "training", "gpu")
+SECTIONS = (
+    "throughput",
+    "own-code",
+    "loading",
+    "peer-memory",
+    "formats",
+    "scale",
+    "gil",
+    "planning",
+    "corners",
+    "training",
+    "gpu",
+)
 
 
 def main() -> None:
@@ -35,6 +47,7 @@ def main() -> None:
         "throughput": lambda: throughput.run(arguments.chart),
         "own-code": own_code.run,
         "loading": loading.run,
+        "peer-memory": peer_memory.run,
         "formats": formats.run,
         "scale": scale.run_sizes,
         "gil": scale.run_gil,

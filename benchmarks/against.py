@@ -48,6 +48,8 @@ BATCH_ROWS = {
     "grpc": Row(_file("dicts.pt"), options=_SMALL | {"transport": "grpc"}),
     "mmap": Row(_file("dicts.pt"), is_packed=True, flags=("--mmap",), options=_SMALL),
 }
+# The rate to reach beside a commit. Every other row of batches must be no slower.
+TARGETS = {"1378f15": {"molecules": 1.2, "ogb": 1.3}}
 LOAD_ROWS = {
     "pt": Row(_file("dicts.pt")),
     "pyg": Row(_file("data.pt")),
@@ -72,7 +74,7 @@ def run(commit: str, chosen: Sequence[str], rounds: int) -> None:
     with tempfile.TemporaryDirectory(dir=FOLDER) as packs:
         comparison = _Comparison(sides, rounds, Path(packs))
         if rows := [name for name in names if name in BATCH_ROWS]:
-            report.table("Batches per second (more is better)", ["Row", "Rate"], comparison.batches(rows))
+            report.table("Batches per second (more is better; target)", ["Row", "Rate"], comparison.batches(rows))
         if rows := [name for name in names if name in LOAD_ROWS]:
             header = ["Row", "Ready after, s", "Peak, MB", "Serving RSS, MB", "Store, MB"]
             report.table("Loads (less is better)", header, [comparison.load(name) for name in rows])
@@ -114,7 +116,9 @@ class _Comparison:
                 servers = {side: stack.enter_context(side.serving(*arguments[side])) for side in order}
                 for side in self._turns(min(2, self._rounds - done) * _RATES_IN_A_ROUND):
                     rates[side].append(trainers[side](address=servers[side].address, **row.options))
-        return _cell(*(rates[side] for side in self._sides), ",.0f")
+        earlier, ours = self._sides
+        target = TARGETS.get(earlier.name[:7], {}).get(name, 1.0)
+        return _cell(rates[earlier], rates[ours], ",.0f", target)
 
     def _turns(self, rounds: int) -> Iterator[Side]:
         for number in range(rounds):
@@ -130,7 +134,6 @@ class _Comparison:
         return [source, *row.flags]
 
 
-def _cell(earlier: Sequence[float], ours: Sequence[float], form: str) -> str:
-    ratios = [now / before for before, now in zip(earlier, ours)]
+def _cell(earlier: Sequence[float], ours: Sequence[float], form: str, target: float | None = None) -> str:
     values = " → ".join(format(statistics.median(each), form) for each in (earlier, ours))
-    return f"{values}, **{statistics.median(ratios):.2f}x** ({min(ratios):.2f}-{max(ratios):.2f})"
+    return f"{values}, {report.ratio(ours, earlier, target, '{:.2f}x')}"

@@ -9,7 +9,7 @@ def draw(rates: dict[str, dict[str, float]], path: str) -> None:
     matplotlib.use("Agg")
     from matplotlib import pyplot
 
-    figure, axes = pyplot.subplots(2, 2, figsize=(10, 5.6), layout="constrained")
+    figure, axes = pyplot.subplots(2, 2, figsize=(10, 6.4), layout="constrained")
     for axis, (workload, found) in zip(axes.flat, rates.items()):
         names = sorted(found, key=found.__getitem__)
         ratios = [found[name] / found["collate_fn"] for name in names]

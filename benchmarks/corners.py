@@ -13,11 +13,12 @@ from graphfeed import Budget
 
 from . import peers, report, samples
 from .server import Server, pack_of
-from .timing import Contender, best_of_workers, race, read_graphs
+from .timing import ROUNDS, Contender, best_of_workers, race, read_graphs
 from .workloads import MOLECULES
 
 _BATCH = 128
 _NODES = _BATCH * 26
+_GRPC_TARGET = 4  # times collate_fn
 
 
 def run() -> None:
@@ -27,13 +28,15 @@ def run() -> None:
     plain = partial(peers.plain, graphs, _BATCH, True)
     rows = []
 
-    def compare(label: str, ours: Contender, peer: str, make: Callable[[int], Iterable[Any]]) -> None:
+    def compare(
+        label: str, ours: Contender, peer: str, make: Callable[[int], Iterable[Any]], target: float | None = None
+    ) -> None:
         gc.collect()
         gc.freeze()
         theirs, workers = best_of_workers(make, consume=ours.consume, whole_epochs=False)
-        race([ours, theirs], 3)
+        race([ours, theirs], ROUNDS if target else 3)
         peer += ", 2 workers" if workers else ""
-        rows.append([label, ours, peer, theirs, f"{ours.rate / theirs.rate:.1f}x"])
+        rows.append([label, ours, peer, theirs, report.ratio(ours.rates, theirs.rates, target)])
 
     sources = [f"{name}=benchmarks.samples:{name}" for name in ("Pairs", "sentences", "hetero_graphs")]
     with Server(f"graphs={path}", *sources, "--rule", "sentences/labels=pad:-100") as server:
@@ -47,11 +50,11 @@ def run() -> None:
         compare("`Batch` output", as_batch, "PyG", partial(peers.pyg, as_pyg, _BATCH, True))
         by_nodes = server.contender("graphs", Budget(nodes=_NODES), format="pyg")
         compare("`Budget`", by_nodes, "PyG's `DynamicBatchSampler`", partial(_dynamic, as_pyg))
-        compare("gRPC", server.contender("graphs", _BATCH, transport="grpc"), "`collate_fn`", plain)
+        compare("gRPC", server.contender("graphs", _BATCH, transport="grpc"), "`collate_fn`", plain, _GRPC_TARGET)
     with Server(pack_of(path), "--mmap") as server:
         compare("`--mmap`, in the page cache", server.contender(None, _BATCH), "`collate_fn`", plain)
     gc.unfreeze()
-    report.table("Samples per second, at batch 128", ["Case", "graphfeed", "Peer", "Its rate", "Ratio"], rows)
+    report.table("Samples per second, at batch 128 (target)", ["Case", "graphfeed", "Peer", "Its rate", "Ratio"], rows)
 
 
 def _touch(*tensors: torch.Tensor) -> int:

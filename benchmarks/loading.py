@@ -2,6 +2,7 @@
 
 import contextlib
 import statistics
+from collections import defaultdict
 from pathlib import Path
 
 from . import report
@@ -10,6 +11,8 @@ from .server import Server, pack_of, peak_memory, proportional_memory
 from .workloads import MOLECULES
 
 _MB = "{:,.0f} MB"
+_THEIRS = "`torch.load`"
+_ROUNDS = 3  # few, because torch.load takes a minute
 
 
 def memory_cells(server: Server, tensor_bytes: int) -> list[str]:
@@ -21,25 +24,22 @@ def run() -> None:
     path, tensor_bytes = MOLECULES.file(), MOLECULES.flat().nbytes
     with Server(MOLECULES.times(10_000).file()):  # numba compiles once, on the first start after an install
         pack = pack_of(path)
-    with probe("torch_load", path) as loader:
-        theirs = loader.answer()
-        whole_copy, their_peak = proportional_memory(loader.pid), peak_memory(loader.pid)
-
-    rows = [
-        ["`torch.load`", f"{theirs['seconds']:.1f} s", "", report.megabytes(whole_copy), report.megabytes(their_peak)]
-    ]
-    for label, arguments, target in (
-        ("`.pt`", [path], 15),
-        ("pack", [pack], 20),
-        ("pack, `--mmap`", [pack, "--mmap"], 20),
-    ):
-        seconds = []
-        for _ in range(3):
+    starts = {"`.pt`": ([path], 15), "pack": ([pack], 20), "pack, `--mmap`": ([pack, "--mmap"], 20)}
+    seconds, memory = defaultdict(list), {}
+    for _ in range(_ROUNDS):
+        with probe("torch_load", path) as loader:
+            theirs = loader.answer()
+            seconds[_THEIRS].append(theirs["seconds"])
+            memory[_THEIRS] = [report.megabytes(size(loader.pid)) for size in (proportional_memory, peak_memory)]
+        for label, (arguments, _target) in starts.items():
             with Server(*arguments) as server:
-                seconds.append(server.ready_seconds)
-                cells = memory_cells(server, tensor_bytes)
-        ready = statistics.median(seconds)
-        rows.append([label, f"{ready:.1f} s", report.at_least(theirs["seconds"] / ready, target), *cells])
+                seconds[label].append(server.ready_seconds)
+                memory[label] = memory_cells(server, tensor_bytes)
+    sooner = {label: report.ratio(seconds[_THEIRS], seconds[label], target) for label, (_, target) in starts.items()}
+    rows = [
+        [label, f"{statistics.median(each):.1f} s", sooner.get(label, ""), *memory[label]]
+        for label, each in seconds.items()
+    ]
     title = f"Loading {MOLECULES.count:,} molecules, {report.megabytes(tensor_bytes)} of tensors (target)"
     report.table(title, ["Source", "Ready after", "Sooner", "PSS", "Peak"], rows)
     _ranks(path, theirs["added"])

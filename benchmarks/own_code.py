@@ -51,8 +51,7 @@ def run() -> None:
 
 def _row(case: str, ours: Contender, beside: str, theirs: Contender, target: float | None) -> list[object]:
     race([ours, theirs])
-    ratio = ours.rate / theirs.rate
-    return [case, ours, beside, theirs, report.at_least(ratio, target, "{:.2f}x") if target else f"{ratio:.2f}x"]
+    return [case, ours, beside, theirs, report.ratio(ours.rates, theirs.rates, target, "{:.2f}x")]
 
 
 def _rates(workload: Workload) -> list[list[object]]:

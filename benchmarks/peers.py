@@ -2,8 +2,12 @@
 
 import contextlib
 import io
+import itertools
 import os
-from collections.abc import Iterable, Iterator
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +15,27 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from .workloads import Flat, Graph, Workload
+
+KEYS = ("x", "edge_index", "edge_attr", "y", "batch", "ptr")
+
+
+def check_same_data(name: str, theirs: Iterable[Any], ours: Iterable[Any]) -> None:
+    for their, our in itertools.islice(zip(theirs, ours, strict=True), 4):
+        for key in filter(our.__contains__, KEYS):
+            if their[key].dtype != our[key].dtype or not torch.equal(their[key], our[key]):
+                sys.exit(f"{name} and graphfeed disagree on {key}")
+
+
+def kept(workload: Workload, suffix: str, write: Callable[[Flat, Path], None]) -> Path:
+    """A peer's folder. It is renamed into place, so that an interrupted run leaves no half of one."""
+    folder = workload.path.with_suffix(suffix)
+    if not folder.exists():
+        print(f"(writing {folder})", file=sys.stderr, flush=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as parent:
+            (draft := Path(parent, "draft")).mkdir()
+            write(workload.flat(), draft)
+            draft.rename(folder)
+    return folder
 
 
 def worker_options(workers: int) -> dict[str, Any]:
@@ -20,13 +45,16 @@ def worker_options(workers: int) -> dict[str, Any]:
 def collate(graphs: list[Graph]) -> Graph:
     counts = torch.tensor([graph["x"].shape[0] for graph in graphs])
     ptr = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
-    return {
+    batch = {
         "x": torch.cat([graph["x"] for graph in graphs]),
         "edge_index": torch.cat([graph["edge_index"] + start for graph, start in zip(graphs, ptr.tolist())], 1),
         "y": torch.cat([graph["y"] for graph in graphs]),
         "batch": torch.repeat_interleave(counts),
         "ptr": ptr,
     }
+    if "edge_attr" in graphs[0]:
+        batch["edge_attr"] = torch.cat([graph["edge_attr"] for graph in graphs])
+    return batch
 
 
 def plain(graphs: list[Graph], batch_size: int, shuffle: bool, workers: int, **options: Any) -> Iterable[Any]:
@@ -52,7 +80,7 @@ def _rows(ptr: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray, 
     return np.repeat(starts - new_ptr[:-1], counts) + np.arange(new_ptr[-1]), counts, new_ptr
 
 
-class _FlatGather(Dataset):
+class FlatGather(Dataset):
     def __init__(self, flat: Flat) -> None:
         self._flat = flat
 
@@ -63,17 +91,23 @@ class _FlatGather(Dataset):
         edge_index = flat.edge_index.take(edges, 1)
         edge_index += np.repeat(ptr[:-1], edge_counts)
         batch = np.repeat(np.arange(len(chosen)), node_counts)
-        arrays = {"x": flat.x.take(nodes, 0), "edge_index": edge_index, "y": flat.y.take(nodes), "batch": batch}
-        return {key: torch.from_numpy(array) for key, array in (arrays | {"ptr": ptr}).items()}
+        y = flat.y.take(chosen if flat.y_is_per_graph else nodes, 0)
+        arrays = {"x": flat.x.take(nodes, 0), "edge_index": edge_index, "y": y, "batch": batch, "ptr": ptr}
+        if flat.edge_attr is not None:
+            arrays["edge_attr"] = flat.edge_attr.take(edges, 0)
+        return {key: torch.from_numpy(array) for key, array in arrays.items()}
 
 
-class _IndexBatches:
-    def __init__(self, count: int, batch_size: int, shuffle: bool) -> None:
+class IndexBatches:
+    """One rank's share of each epoch."""
+
+    def __init__(self, count: int, batch_size: int, shuffle: bool, rank: int = 0, world_size: int = 1) -> None:
         self._count, self._batch_size, self._shuffle = count, batch_size, shuffle
+        self._share, self._random = slice(rank, None, world_size), np.random.default_rng(0)
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        order = np.random.permutation(self._count) if self._shuffle else np.arange(self._count)
-        return (order[start : start + self._batch_size] for start in range(0, self._count, self._batch_size))
+        order = (self._random.permutation if self._shuffle else np.arange)(self._count)[self._share]
+        return (order[start : start + self._batch_size] for start in range(0, len(order), self._batch_size))
 
 
 class _Mapped:
@@ -86,15 +120,14 @@ class _Mapped:
         return map(self._dataset.__getitem__, self._batches)
 
 
-def _by_index_batches(dataset: Any, count: int, batch_size: int, shuffle: bool, workers: int) -> Iterable[Any]:
-    batches = _IndexBatches(count, batch_size, shuffle)
+def by_index_batches(dataset: Any, batches: IndexBatches, workers: int, **options: Any) -> Iterable[Any]:
     if not workers:
         return _Mapped(dataset, batches)
-    return DataLoader(dataset, None, sampler=batches, **worker_options(workers))
+    return DataLoader(dataset, None, sampler=batches, **worker_options(workers), **options)
 
 
 def flat_arrays(flat: Flat, batch_size: int, shuffle: bool, workers: int) -> Iterable[Any]:
-    return _by_index_batches(_FlatGather(flat), len(flat.node_ptr) - 1, batch_size, shuffle, workers)
+    return by_index_batches(FlatGather(flat), IndexBatches(flat.count, batch_size, shuffle), workers)
 
 
 class _ArrowGather(Dataset):
@@ -131,7 +164,7 @@ class _ArrowGather(Dataset):
 
 
 def hugging_face(flat: Flat, batch_size: int, shuffle: bool, workers: int) -> Iterable[Any]:
-    return _by_index_batches(_ArrowGather(flat), len(flat.node_ptr) - 1, batch_size, shuffle, workers)
+    return by_index_batches(_ArrowGather(flat), IndexBatches(flat.count, batch_size, shuffle), workers)
 
 
 def litdata(workload: Workload, graphs: list[Graph], shuffle: bool, workers: int) -> Iterable[Any]:
@@ -155,14 +188,14 @@ def litdata(workload: Workload, graphs: list[Graph], shuffle: bool, workers: int
 class Memcpy:
     """Copies as many bytes as a batch has, on one thread, into one buffer. Yields the graphs that this stands for.
 
-    `cached` copies the same bytes again and again. Otherwise it walks through as much memory as the dataset takes.
+    It walks through as much memory as the dataset takes, as a loader must.
     """
 
-    def __init__(self, workload: Workload, flat: Flat, cached: bool) -> None:
+    def __init__(self, workload: Workload, flat: Flat) -> None:
         self._graphs, self._batches = workload.batch_size, workload.count // workload.batch_size
         size = (flat.nbytes + flat.y.nbytes + flat.node_ptr.nbytes) * workload.batch_size // workload.count
-        source = np.ones(size * (1 if cached else self._batches), np.uint8).data
-        self._sources = [source[0 if cached else batch * size :][:size] for batch in range(self._batches)]
+        source = np.ones(size * self._batches, np.uint8).data
+        self._sources = [source[batch * size :][:size] for batch in range(self._batches)]
         self._target = np.ones(size, np.uint8).data
 
     def __iter__(self) -> Iterator[int]:

@@ -14,8 +14,8 @@ from typing import Any
 
 
 @contextlib.contextmanager
-def probe(name: str, *arguments: object) -> Iterator["Probe"]:
-    command = [sys.executable, "-m", "benchmarks.probes", name, *map(str, arguments)]
+def probe(name: str, *arguments: object, module: str = "probes") -> Iterator["Probe"]:
+    command = [sys.executable, "-m", f"benchmarks.{module}", name, *map(str, arguments)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
         yield Probe(process)
 

@@ -61,6 +61,12 @@ def proportional_memory(pid: int) -> int:
     return psutil.Process(pid).memory_full_info().pss
 
 
+def memory_without_files(pid: int) -> int:
+    """The part of PSS that the kernel cannot drop and read again. Shared memory counts, because no disk holds it."""
+    lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+    return sum(int(line.split()[1]) * 1024 for line in lines if line.startswith(("Pss_Anon:", "Pss_Shmem:")))
+
+
 def peak_memory(pid: int) -> int:
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return next(int(line.split()[1]) * 1024 for line in lines if line.startswith("VmHWM"))

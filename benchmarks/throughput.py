@@ -2,16 +2,16 @@
 
 import gc
 import itertools
+import statistics
 import sys
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-import torch
-
 from . import peers, report
 from .chart import draw
+from .peer_stores import ATOMPACK, SHARED, STORES, Store
 from .server import Server
 from .timing import Contender, best_of_workers, cpu_per_batch, race
 from .workloads import WORKLOADS, Workload
@@ -24,7 +24,8 @@ TARGETS = {
     "proteins": (2, 4, 2, 0.75, 0.05),
 }
 OURS, PLAIN, PYG, FLAT = "graphfeed", "collate_fn", "PyG", "flat arrays"
-COLD, CACHED = "memcpy from RAM", "memcpy in cache"
+MEMCPY = "memcpy from RAM"
+_CPU_ROUNDS = 3
 _STEP_SECONDS = 0.010
 
 
@@ -39,8 +40,10 @@ def run(chart: str | None) -> None:
         [loader, *(f"{results[name][loader]}{labels[name].get(loader, '')}" for name in results)] for loader in loaders
     ]
     report.table("Graphs per second", ["Loader", *results], rows)
-    header = ["Graphs", "x `collate_fn`", "x PyG", "x flat arrays", f"Share of {COLD}", f"Share of {CACHED}"]
-    report.table("Ratios (target)", header, [[name, *_ratios(name, each)] for name, each in results.items()])
+    header = ["Graphs", "x `collate_fn`", "x PyG", "x flat arrays", f"Share of {MEMCPY}"]
+    rows = [[name, *_ratios(name, each)] for name, each in results.items()]
+    report.table("Ratios in a round: median (least-most; target)", header, rows)
+    _beside_other_peers(results, [loader for loader in loaders if loader not in (OURS, PLAIN, PYG, FLAT, MEMCPY)])
     header = ["Graphs", "CPU per batch", "Share of `collate_fn`'s", "Waiting, of a 10 ms step", "All of `next`"]
     report.table("The trainer's cost (target)", header, costs)
     if chart:
@@ -49,11 +52,28 @@ def run(chart: str | None) -> None:
 
 def _ratios(name: str, found: dict[str, Contender]) -> list[str]:
     plain, pyg, flat, share, _ = TARGETS[name]
-    ours = found[OURS].rate
-    times = [
-        report.at_least(ours / found[peer].rate, goal) for peer, goal in ((PLAIN, plain), (PYG, pyg), (FLAT, flat))
+    ours = found[OURS].rates
+    times = [report.ratio(ours, found[peer].rates, goal) for peer, goal in ((PLAIN, plain), (PYG, pyg), (FLAT, flat))]
+    return [*times, report.ratio(ours, found[MEMCPY].rates, share, "{:.0%}")]
+
+
+def _beside_other_peers(results: dict[str, dict[str, Contender]], others: list[str]) -> None:
+    rows = [
+        [name, *(report.ratio(found[OURS].rates, found[peer].rates) for peer in others)]
+        for name, found in results.items()
     ]
-    return times + [report.at_least(ours / found[limit].rate, share, "{:.0%}") for limit in (COLD, CACHED)]
+    report.table("Ratios without a target", ["Graphs", *(f"x {peer}" for peer in others)], rows)
+    wins = []
+    for name, found in results.items():
+        for peer in (PLAIN, PYG, FLAT, *others):
+            won = [theirs > ours for ours, theirs in zip(found[OURS].rates, found[peer].rates)]
+            if any(won):
+                wins.append(f"{peer} on {name}, in {sum(won)} of {len(won)} rounds")
+    report.peer_wins(wins)
+
+
+def _from_store(store: Store, workload: Workload, shuffle: bool, workers: int) -> Iterable[Any]:
+    return store.loader(peers.IndexBatches(workload.count, workload.batch_size, shuffle), workers)
 
 
 def _measure(workload: Workload) -> tuple[dict[str, Contender], dict[str, str], list[str]]:
@@ -66,31 +86,31 @@ def _measure(workload: Workload) -> tuple[dict[str, Contender], dict[str, str], 
         FLAT: partial(peers.flat_arrays, flat, size),
         "LitData": partial(peers.litdata, workload, graphs),
         "HF datasets": partial(peers.hugging_face, flat, size),
+        **{name: partial(_from_store, store(workload), workload) for name, store in STORES.items()},
     }
     gc.collect()
     gc.freeze()  # or the peers would pay for the collector's walks over each other's graphs
     with Server(workload.file()) as server:
         found, labels = {OURS: server.contender(batch_size=size)}, {}
         for name, make in makers.items():
-            _check_same_data(name, make(False, 0), server.dataset(batch_size=size, shuffle=False))
-            found[name], workers = best_of_workers(partial(make, True), whole_epochs=name in (PLAIN, FLAT))
+            peers.check_same_data(name, make(False, 0), server.dataset(batch_size=size, shuffle=False))
+            found[name], workers = best_of_workers(
+                partial(make, True), whole_epochs=name in (PLAIN, FLAT, SHARED, ATOMPACK)
+            )
             labels[name] = " (2 workers)" if workers else ""
-        for name, cached in ((COLD, False), (CACHED, True)):
-            found[name] = Contender(peers.Memcpy(workload, flat, cached), int, runs_ahead=True)
-        race(found.values())
+        found[MEMCPY] = Contender(peers.Memcpy(workload, flat), int, runs_ahead=True)
+        # Those with a target run next to ours, so that the host has the least time to drift between them.
+        race(found[name] for name in dict.fromkeys([PYG, PLAIN, OURS, MEMCPY, FLAT, *found]))
 
-        ours, theirs = cpu_per_batch(found[OURS].loader), cpu_per_batch(makers[PLAIN](True, 0))
+        loaders = found[OURS].loader, makers[PLAIN](True, 0)
+        ours, theirs = zip(*([cpu_per_batch(loader) for loader in loaders] for _ in range(_CPU_ROUNDS)))
         waiting, in_next = _beside_a_busy_trainer(found[OURS].loader)
     gc.unfreeze()
-    share = report.at_most(ours / theirs, TARGETS[workload.name][-1], "{:.1%}")
-    return found, labels, [f"{ours * 1e6:.0f} µs", share, report.at_most(waiting, 0.01, "{:.2%}"), f"{in_next:.2%}"]
-
-
-def _check_same_data(name: str, theirs: Iterable[Any], ours: Iterable[Any]) -> None:
-    for their, our in itertools.islice(zip(theirs, ours, strict=True), 4):
-        for key in ("x", "edge_index", "y", "batch", "ptr"):
-            if not torch.equal(their[key], our[key]):
-                sys.exit(f"{name} and graphfeed disagree on {key}")
+    for contender in found.values():
+        contender.loader = ()  # ends its workers and closes its files, which the next workload may open again
+    share = report.ratio(ours, theirs, TARGETS[workload.name][-1], "{:.1%}", less_is_better=True)
+    cpu = f"{statistics.median(ours) * 1e6:.0f} µs"
+    return found, labels, [cpu, share, report.at_most(waiting, 0.01, "{:.2%}"), f"{in_next:.2%}"]
 
 
 def _beside_a_busy_trainer(dataset: Any) -> tuple[float, float]:
