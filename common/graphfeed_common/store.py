@@ -15,6 +15,7 @@ from graphfeed_protos.dtypes import DTYPES
 from graphfeed_protos.errors import UsageError
 
 from . import stored_values
+from .narrow import Flat, array_behind, widened
 from .sample_types import Graph, HeteroGraph, OrderedFields, SparseTensor, TensorArray, standing_for
 from .sample_types import saved_class_of as saved_class_of
 
@@ -56,18 +57,18 @@ class Containers(Form):
 class Arrays(Form):
     holder: str  # "tensor", "numpy", "scalar" for numpy's, or "python" for numbers and rectangles of them
     dtype: str  # as saved; for Python's numbers, the one of bool, int64 and float64 that holds them all
-    data: np.ndarray  # flat, and in a narrower type where that keeps every value
+    data: Flat
     start: Ref  # in elements of data; samples may share theirs
     dims: tuple[Ref, ...]
     nesting: tuple[str, ...] = ()  # of Python's: "list" or "tuple" for each dimension
-    decimals: int = 0  # if not 0, data is float32, and rounding it to this many decimals gives the float64 back
+    decimals: int = 0  # if not 0, data holds float32, and rounding it to this many decimals gives the float64 back
     # Where Python's numbers are of several types: a bit for each number that is an int, or a bool.
     marks: dict[str, np.ndarray] = field(default_factory=dict)
     mark_start: Ref = Ref(ONE, 0)  # noqa: RUF009
 
     def restored(self, part: np.ndarray) -> np.ndarray:
         """A fresh copy of a part of `data`, as it was saved."""
-        saved = part.astype(DTYPES[self.dtype])
+        saved = widened(part, DTYPES[self.dtype], copy=True)
         return saved.round(self.decimals) if self.decimals else saved
 
 
@@ -125,16 +126,19 @@ class Store:
                 return self._read(node, form, row, position)
         raise KeyError(position)
 
-    def arrays(self) -> Iterator[np.ndarray]:
-        yield from (each for each in (self.nones, self.skipped, *self.columns) if isinstance(each, np.ndarray))
+    def forms(self) -> Iterator[Form]:
         pending = [self.root]
         while pending:
             node = pending.pop()
             pending += node.children.values()
-            for form in node.forms:
-                if isinstance(form, Arrays | Encoded):
-                    yield form.data
-                    yield from getattr(form, "marks", {}).values()
+            yield from node.forms
+
+    def arrays(self) -> Iterator[np.ndarray]:
+        yield from (each for each in (self.nones, self.skipped, *self.columns) if isinstance(each, np.ndarray))
+        for form in self.forms():
+            if isinstance(form, Arrays | Encoded):
+                yield array_behind(form.data)
+                yield from getattr(form, "marks", {}).values()
 
     def column(self, ref: Ref) -> np.ndarray:
         column = self.columns[ref.column - FIRST_STORED]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from . import stored_values
+from .narrow import flat_from_json, flat_to_json
 from .store import Arrays, Containers, Encoded, Form, Node, Ref, SparseTensors, Store
 
 Json = dict[str, Any]
@@ -69,7 +70,7 @@ def _form_to_json(form: Form, save: Save) -> Json:
         found |= {"form": "containers", "kind": form.kind, "keys": key_to_json(form.keys), "names": form.names}
         return found | ({"saved_class": form.saved_class} if form.saved_class else {})
     assert isinstance(form, Arrays | Encoded)
-    found |= {"data": save(form.data), "start": form.start}
+    found |= {"data": flat_to_json(form.data, save), "start": form.start}
     if isinstance(form, Arrays):
         found |= {"form": "arrays", "holder": form.holder, "dtype": form.dtype, "dims": form.dims}
         marks = {kind: save(bits) for kind, bits in form.marks.items()}
@@ -88,15 +89,16 @@ def _form_from_json(found: Json, arrays: Sequence[np.ndarray]) -> Form:
         return Containers(
             *samples, found["kind"], key_from_json(found["keys"]), tuple(found["names"]), found.get("saved_class", "")
         )
-    data, start = arrays[found["data"]], Ref(*found["start"])
+    start = Ref(*found["start"])
     if found["form"] == "arrays":
+        data = flat_from_json(found["data"], arrays.__getitem__)
         form = Arrays(*samples, found["holder"], found["dtype"], data, start, refs_from_json(found["dims"]))
         if python := found.get("python"):
             form.nesting, form.decimals = tuple(python["nesting"]), python["decimals"]
             form.marks = {kind: arrays[number] for kind, number in python["marks"].items()}
             form.mark_start = Ref(*python["mark_start"])
         return form
-    encoded = (*samples, data, start, Ref(*found["length"]), found["plain"])
+    encoded = (*samples, arrays[found["data"]], start, Ref(*found["length"]), found["plain"])
     if found["form"] == "encoded":
         return Encoded(*encoded)
     kind = (found["layout"], found["dtype"], found["sparse_dimensions"])

@@ -1,6 +1,7 @@
 """The restricted reader gives what torch.load gives, and runs no code."""
 
 import collections
+import mmap
 import os
 import pickle
 import struct
@@ -12,7 +13,8 @@ import pytest
 import torch
 
 from graphfeed_protos.dtypes import DTYPES
-from graphfeed_server.readers.pt import file_image, loads, pickle_scan, storages
+from graphfeed_server import pages
+from graphfeed_server.readers.pt import file_image, loads, pickle_scan, storages, views, window
 from support.graphs import assert_right, assert_same, random_graphs
 from support.loads import assert_holds, assert_says, own, refusal, saved, whole, written
 from support.servers import load
@@ -34,8 +36,13 @@ CONTAINERS = pytest.mark.parametrize("write", [saved, legacy, pickled])
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    for module in (file_image, pickle_scan, storages):
+    """Down to a page, which is given back as soon as it can be. So whatever is read too late is zeros."""
+    for module in (file_image, pickle_scan):
         monkeypatch.setattr(module, "BLOCK_BYTES", 50_000)
+    for module, name in ((pages, "HUGE_PAGE"), (window, "BLOCK"), (storages, "BLOCK")):
+        monkeypatch.setattr(module, name, mmap.PAGESIZE)
+    for module in (views, storages):
+        monkeypatch.setattr(module, "PIECE_BYTES", 2 * mmap.PAGESIZE)
 
 
 @CONTAINERS

@@ -121,7 +121,7 @@ def test_samples_with_keys_of_their_own_come_back_past_the_limit_on_fields():
     [
         ([torch.tensor([0, 255])], "uint8"),
         ([torch.tensor([0, 256], dtype=torch.int32)], "uint16"),
-        ([torch.tensor([1]), torch.tensor([-1])], "int64"),
+        ([torch.tensor([1]), torch.tensor([-1])], "int8"),
         ([[1, 2], [70000]], "uint32"),
         ([0.5, float(np.float32(0.1))], "float32"),
         ([0.1, 123.456], "float32"),

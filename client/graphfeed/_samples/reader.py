@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from graphfeed_common.narrow import BFLOAT16, Coded, widened
 from graphfeed_common.sample_types import SUBCLASS_ANSWERS
 from graphfeed_common.store import FIRST_STORED, MAPPINGS, ONE, ROW, Arrays, Containers, Form, Node, Ref, Store
 from graphfeed_common.tensors import to_tensor
@@ -90,25 +91,35 @@ class _Writer:
         return next((form for form in node.forms if (form.count, form.positions) == same), None)
 
     def _array(self, form: Arrays) -> str:
-        start, dims = self._number(form.start), list(map(self._number, form.dims))
-        data, width = np.asarray(form.data), int(np.prod([dim.scale for dim in form.dims[1:]]))
-        has_fixed_rows = all(dim.column == ONE for dim in form.dims[1:]) and width and not form.start.scale % width
-        if not dims:
-            part = f"{self.name(data)}[{start}, ...]"
-        elif has_fixed_rows:  # then a slice has the shape already
-            rows = data[: len(data) // width * width].reshape(-1, *(dim.scale for dim in form.dims[1:]))
-            first = self._number(Ref(form.start.column, form.start.scale // width))
-            part = f"{self.name(rows)}[{first}:{first} + {dims[0]}]"
-        else:
-            start = self._variable(start)
-            part = f"{self.name(data)}[{start}:{start} + {' * '.join(dims)}].reshape({', '.join(dims)})"
+        data, dtype = form.data, DTYPES[form.dtype]
+        part = self._decoded(form, data) if isinstance(data, Coded) else self._view(form, np.asarray(data))
+        if data.dtype != dtype:
+            widen = f"{self.name(widened)}({part}, " if data.dtype == BFLOAT16 else f"{part}.astype("
+            part = f"{widen}{self.name(dtype)})"
+        elif not isinstance(data, Coded) and form.holder != "python":
+            part = f"{part}.copy()"
         if form.holder == "python":
             return f"{part}.tolist()"
-        dtype = DTYPES[form.dtype]
-        copy = f"{part}.copy()" if data.dtype == dtype else f"{part}.astype({self.name(dtype)})"
         if form.holder == "tensor":
-            return f"{self.name(to_tensor if dtype.names else torch.from_numpy)}({copy})"
-        return f"{copy}[()]" if form.holder == "scalar" else copy
+            return f"{self.name(to_tensor if dtype.names else torch.from_numpy)}({part})"
+        return f"{part}[()]" if form.holder == "scalar" else part
+
+    def _view(self, form: Arrays, data: np.ndarray) -> str:
+        start, dims = self._number(form.start), list(map(self._number, form.dims))
+        width = int(np.prod([dim.scale for dim in form.dims[1:]]))
+        if not dims:
+            return f"{self.name(data)}[{start}, ...]"
+        if all(dim.column == ONE for dim in form.dims[1:]) and width and not form.start.scale % width:
+            rows = data[: len(data) // width * width].reshape(-1, *(dim.scale for dim in form.dims[1:]))
+            first = self._number(Ref(form.start.column, form.start.scale // width))
+            return f"{self.name(rows)}[{first}:{first} + {dims[0]}]"  # a slice has the shape already
+        start = self._variable(start)
+        return f"{self.name(data)}[{start}:{start} + {' * '.join(dims)}].reshape({', '.join(dims)})"
+
+    def _decoded(self, form: Arrays, data: Coded) -> str:
+        dims = list(map(self._number, form.dims))
+        flat = f"{self.name(data.reader())}({self._number(form.start)}, {' * '.join(dims) or 1})"
+        return flat if len(dims) == 1 else f"{flat}.reshape({', '.join(dims) or ()})"
 
     def _number(self, ref: Ref) -> str:
         scale = int(ref.scale)

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from ..narrow import Flat
 from ..store import Ref
 
 ROOT_NAME = "sample"  # of the one field, where a sample is a bare tensor or value
@@ -36,9 +35,9 @@ class Field:
     join: str  # "concat", "index", "stack", "pad" or "list"
     dtype: str  # in a batch; "" for a list
     shape: tuple[int | None, ...]  # in one sample; None where it varies
-    # Flat, and nearly always the store's own array. It has the batch's dtype, or is an unsigned integer type to be
-    # widened to it, or float64 to be rounded to float32. For a list, it is msgpack bytes.
-    data: np.ndarray
+    # Nearly always the store's own. It has the batch's dtype or one of its `narrower_types`, or is float64 to be
+    # rounded to float32. An index is never `Coded`. For a list, it is msgpack bytes.
+    data: Flat
     start: Ref  # in elements of data
     dims: tuple[Ref, ...]  # for a list, its bytes
     axis: int = 0  # along which samples are joined

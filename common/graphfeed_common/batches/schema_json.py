@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..narrow import flat_from_json, flat_to_json
 from ..store import Ref
 from ..store_json import Json, key_from_json, key_to_json, refs_from_json
 from .schema import Count, Field, Group
@@ -35,7 +36,7 @@ def node_to_json(node: Group | Field, save: Callable[[np.ndarray], Any]) -> Json
         "axis": node.axis,
         "dtype": node.dtype,
         "shape": node.shape,
-        "data": save(node.data),
+        "data": flat_to_json(node.data, save),
         "start": node.start,
         "dims": node.dims,
         "index": index if node.join == "index" else None,
@@ -75,7 +76,7 @@ def node_from_json(found: Json, find: Callable[[Any], np.ndarray]) -> Group | Fi
         join=found["join"],
         dtype=found["dtype"],
         shape=tuple(found["shape"]),
-        data=find(found["data"]),
+        data=flat_from_json(found["data"], find),
         start=Ref(*found["start"]),
         dims=refs_from_json(found["dims"]),
         axis=found["axis"],

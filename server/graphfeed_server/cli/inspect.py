@@ -1,15 +1,20 @@
 """`inspect`, and the summary that `serve` and `pack` print."""
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
 from graphfeed_common.load_request import LoadRequest
+from graphfeed_common.store import Node, Store
 from graphfeed_protos.text import printable
 
+from .. import memory
 from ..load import Loader
 from ..memory import size_text
 from ..progress import Progress
-from ..rules.schema import Dataset, Field
+from ..rules.schema import Dataset, Field, Group
+from ..store.mapped_files import mapped_bytes
+from ..store.saved_size import saved_bytes
 from .outlines import outline_summary, rows_of
 from .show_progress import showing
 from .tables import table
@@ -18,6 +23,8 @@ from .tables import table
 def inspect_source(request: LoadRequest, limit: int | None, as_json: bool) -> None:
     with showing(progress := Progress()):
         datasets = (loader := Loader(request, progress, limit, maps_packs=True)).load()
+    # This very load's. But it has left a pack on disk, which a server reads into RAM.
+    peak = max(memory.peak_bytes(), memory.resident_bytes() + (0 if limit else mapped_bytes()))
     for dataset in datasets:
         dataset.mapped = False  # what it would take to serve it
     partial = [dataset for dataset in datasets if limit is not None and dataset.source_samples >= limit]
@@ -26,12 +33,17 @@ def inspect_source(request: LoadRequest, limit: int | None, as_json: bool) -> No
         (held,) = loader.held
         found = {"parts": facts} if datasets else {"contents": [row._asdict() for row in rows_of(held.outline)]}
         is_whole = "" in loader.by_source[held.source]
-        print(json.dumps(facts[0] if is_whole else {"name": held.source.name, **found, "notes": held.notes}, indent=2))
+        found = facts[0] if is_whole else {"name": held.source.name, **found, "notes": held.notes}
+        print(json.dumps(found | {"peak_bytes": peak}, indent=2))
         return
     print("\n".join(summaries(loader, explains=True)))
     for dataset in partial:
         million, of = size_text(dataset.nbytes / len(dataset) * 1e6), f" of {dataset.name}" * (len(datasets) > 1)
         print(printable(f"  That is for the first {limit:,} samples{of}: {million} for each million."))
+    if partial:
+        print(f"Loading those took {size_text(peak)} of RAM at its peak. Leave out --limit to measure the whole load.")
+    else:
+        print(f"Loading it takes {size_text(peak)} of RAM at its peak, the server's own included.")
 
 
 def summaries(loader: Loader, *, explains: bool = False) -> list[str]:
@@ -53,20 +65,23 @@ def summaries(loader: Loader, *, explains: bool = False) -> list[str]:
 
 def summary(dataset: Dataset, *, explains: bool = False) -> list[str]:
     place = "mapped from disk" if dataset.mapped else "of RAM"
+    saved = _saved_sizes(dataset) if explains else {}
     rows = [
         [
             field.name,
             _rule_text(field),
             field.dtype,
             f"[{', '.join(_batch_shape(dataset, field))}]",
+            *([size_text(saved[field.name]) if field.name in saved else "-"] if explains else []),
             size_text(field.data.nbytes),
             *([field.reason] if explains else []),
         ]
         for field in dataset.fields
     ]
+    last_columns = ["saved", "held", "why"] if explains else ["size"]
     lines = [
         f"{dataset.name}: {len(dataset):,} samples, {size_text(dataset.nbytes)} {place}",
-        *table([["field", "rule", "dtype", "in a batch", "size", *["why"] * explains], *rows]),
+        *table([["field", "rule", "dtype", "in a batch", *last_columns], *rows]),
         *(f"  {drop}" for drop in dataset.drops),
         *(f"  warning: {warning}" for warning in dataset.warnings),
     ]
@@ -74,6 +89,7 @@ def summary(dataset: Dataset, *, explains: bool = False) -> list[str]:
 
 
 def _facts(dataset: Dataset) -> dict[str, Any]:
+    saved = _saved_sizes(dataset)
     fields = {
         field.name: {
             "rule": field.rule,
@@ -83,6 +99,7 @@ def _facts(dataset: Dataset) -> dict[str, Any]:
             "batch_shape": _batch_shape(dataset, field),
             "categories": field.categories,
             "bytes": field.data.nbytes,
+            "saved_bytes": saved.get(field.name),
         }
         for field in dataset.fields
     }
@@ -97,6 +114,19 @@ def _facts(dataset: Dataset) -> dict[str, Any]:
         "warnings": dataset.drops + dataset.warnings,
         "fingerprint": dataset.fingerprint,
     }
+
+
+def _saved_sizes(dataset: Dataset) -> dict[str, int]:
+    """By field. A pack that is read in part has none, and a field that the load added, such as y_present."""
+
+    def sizes(store: Store, part: Group | Field, node: Node) -> Iterator[tuple[str, int]]:
+        if isinstance(part, Field):
+            yield part.name, saved_bytes(store, node)
+            return
+        for key in part.children.keys() & node.children.keys():
+            yield from sizes(store, part.children[key], node.children[key])
+
+    return dict(sizes(dataset.store, dataset.root, dataset.store.root)) if dataset.store else {}
 
 
 def _rule_text(field: Field) -> str:

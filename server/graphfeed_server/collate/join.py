@@ -22,11 +22,13 @@ from .operations import (
     LENGTH,
     OTHER_NODES,
     ROWS,
+    SHIFT,
     SOURCE,
     SOURCE_END,
     SOURCE_ITEMSIZE,
     START,
     STRIDE,
+    VALUES,
     WIDTH,
 )
 
@@ -55,7 +57,7 @@ def join(
     step, stored = narrow * operation[STRIDE], 0 if kind == BATCH else members
     per_length = operation[LENGTH + 1] * operation[WIDTH] * (operation[ITEMSIZE] // wide)
     per_start, per_piece = operation[START + 1] * operation[SOURCE_ITEMSIZE], _PIECE // wide
-    staged = 0
+    values, shift, staged = operation[VALUES], operation[SHIFT], 0
     for row in range(operation[ROWS]):
         nodes = operation[OTHER_NODES] if row % operation[ENDS] else operation[FIRST_NODES]
         # A sample's rows rest one after another, or else interleaved.
@@ -69,7 +71,7 @@ def join(
             while left:
                 count = min(left, per_piece)
                 if member < stored:
-                    wanted += count * step
+                    wanted += count * step >> shift
                     while wanted > 0:
                         if cursor < cursor_end:
                             prefetch(cursor)
@@ -77,13 +79,15 @@ def join(
                         elif ahead < members:
                             size = gathered[lengths, ahead] * per_length * step
                             cursor = first + gathered[starts, ahead] * per_start + rows_before * size
-                            cursor, cursor_end, ahead = cursor & -LINE, cursor + size, ahead + 1
+                            cursor, cursor_end, ahead = cursor >> shift & -LINE, cursor + size >> shift, ahead + 1
                         else:
                             break
                     if run + count * step + OVERREAD <= end:  # nearly always, and it spares a call
-                        convert_lines(conversion, stage + staged, run, count, increment)
+                        convert_lines(conversion, stage + staged, run, count, values + increment)
                     else:
-                        convert(conversion, stage + staged, wide, run, step, count, increment, end, scratch)
+                        convert(
+                            conversion, stage + staged, wide, run, step, count, values + increment, end, shift, scratch
+                        )
                 else:
                     for at in range(staged, staged + count * wide, LINE):
                         fill_line(stage + at, increment if wide == 8 else increment | increment << 32)

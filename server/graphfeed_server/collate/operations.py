@@ -14,5 +14,6 @@ SOURCE, SOURCE_END, SOURCE_ITEMSIZE, CONVERSION, STRIDE = range(6, 11)
 ROWS, WIDTH = 11, 12  # the elements of the dimensions before the axis, and of those after it
 ENDS, FIRST_NODES, OTHER_NODES = 13, 14, 15  # of an index: the first of every ENDS rows counts FIRST_NODES
 IS_SPREAD, FIRST_END = 16, 17  # of positions, and of the indexes between them, in a static batch
-START, LENGTH, DIMS = 18, 20, 22
+VALUES, SHIFT = 18, 19  # of what is `Coded`: see `convert`
+START, LENGTH, DIMS = 20, 22, 24
 OPERATION_FIELDS = DIMS + 2 * MAX_DIMENSIONS

@@ -5,7 +5,20 @@ import numpy as np
 from ..native import compiled, copy_bytes, prefetch
 from .cache_lines import LINE, copy_line
 from .convert import COPY, convert
-from .operations import AT, CONVERSION, DIMS, FILL, ITEMSIZE, NDIM, SOURCE, SOURCE_END, SOURCE_ITEMSIZE, START
+from .operations import (
+    AT,
+    CONVERSION,
+    DIMS,
+    FILL,
+    ITEMSIZE,
+    NDIM,
+    SHIFT,
+    SOURCE,
+    SOURCE_END,
+    SOURCE_ITEMSIZE,
+    START,
+    VALUES,
+)
 
 _LONGEST_FILL = 4096  # the fill doubles itself up to here, so that its source stays in the first cache
 _BYTES_AHEAD = 1024
@@ -31,11 +44,12 @@ def pad(
 
     conversion, narrow, end = operation[CONVERSION], operation[SOURCE_ITEMSIZE], operation[SOURCE_END]
     starts, start_bytes = gathered[operation[START]], operation[START + 1] * narrow
-    bytes_ahead = min(sample_bytes // itemsize * narrow, _BYTES_AHEAD)
+    values, shift = operation[VALUES], operation[SHIFT]
+    bytes_ahead = min((sample_bytes // itemsize * narrow >> shift) + 1, _BYTES_AHEAD)
     for member in range(members):
         if member + 4 < members:
             for line in range(0, bytes_ahead, LINE):
-                prefetch(operation[SOURCE] + starts[member + 4] * start_bytes + line)
+                prefetch((operation[SOURCE] + starts[member + 4] * start_bytes >> shift) + line)
         # The dimensions from `outer` on are one run, in the store and in the batch.
         outer, run, pitch, runs = ndim, 1, 1, 1
         while outer and run == pitch:
@@ -53,7 +67,7 @@ def pad(
             if conversion == COPY:
                 copy_bytes(target, source, run * itemsize)
             else:
-                convert(conversion, target, itemsize, source, narrow, run, 0, end, scratch)
+                convert(conversion, target, itemsize, source, narrow, run, values, end, shift, scratch)
                 copy_line(target + run * itemsize, operation[FILL])  # over the excess; runs are written in order
 
 

@@ -5,10 +5,11 @@ values, `TensorArray`s, `SparseTensor`s and `LateTensor`s. So no reader needs to
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from itertools import islice
+from types import SimpleNamespace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -27,6 +28,8 @@ from ..options import Options
 
 CHUNK_SAMPLES = 1000
 FEW_PARTS = 8  # a sequence this short may be (X, y, ...) or [train, val], and a longer one of like parts is samples
+SLICED_AT_ONCE, _CHUNK_BYTES = 1 << 20, 8 << 20
+_SLICED = SimpleNamespace(bytes=0)  # so far in this process
 
 
 class Sink(Protocol):
@@ -82,7 +85,7 @@ class BadSample:
 
 
 class LateTensor(NamedTuple):
-    """A tensor whose bytes lie further on in a file that is read only once. Most formats have none."""
+    """A tensor whose bytes lie further on in a file, and are not read until they are wanted. Most formats have none."""
 
     source: "LateSource"
     dtype: str
@@ -92,7 +95,10 @@ class LateTensor(NamedTuple):
 
 class LateSource(Protocol):
     def array(self, tensor: LateTensor) -> TensorArray:
-        """The bytes now, which may bring all the file's tensors into memory."""
+        """A copy of its bytes, now."""
+
+    def part(self, tensor: LateTensor, axis: int, start: int, end: int) -> LateTensor:
+        """A slice of it."""
 
     def promise(self, tensors: Sequence[LateTensor], room: "Room") -> None:
         """The bytes will be in `room` when the reader returns. All of one room's have one dtype and rank."""
@@ -101,20 +107,42 @@ class LateSource(Protocol):
 class Room(Protocol):
     """Where the sink wants the bytes of late tensors."""
 
-    def reserve(self, shapes: np.ndarray, distinct: np.ndarray, same_as: np.ndarray) -> np.ndarray:
-        """For all that were promised. Tensor i has the bytes of `distinct[same_as[i]]`. Returns where those start."""
+    def reserve(self, shapes: np.ndarray, coming: np.ndarray, same_as: np.ndarray) -> None:
+        """For all that were promised. Tensor i equals `coming[same_as[i]]`, and only those come, in that order."""
 
-    def address(self) -> int:
-        """Of start 0. It holds once every room has been reserved."""
+    def take(self, raw: np.ndarray) -> None:
+        """Their next bytes, row-major and end to end. It keeps no reference to them."""
 
     def place(self, tensor: int) -> str:
         """The sample and field of one of those tensors, for a message."""
 
 
 def add_all(sink: Sink, samples: Iterable[Any]) -> None:
-    remaining = iter(samples)
-    while chunk := list(islice(remaining, CHUNK_SAMPLES)):
+    """Samples that `slices_of` reads from a file as they are asked for go in smaller chunks, if they are large."""
+    chunk, start = [], _SLICED.bytes
+    for sample in samples:
+        chunk.append(sample)
+        if len(chunk) == CHUNK_SAMPLES or _SLICED.bytes - start > _CHUNK_BYTES:
+            sink.add(chunk)
+            chunk, start = [], _SLICED.bytes
+    if chunk:
         sink.add(chunk)
+
+
+def slices_of(array: np.ndarray | LateTensor, bounds: Sequence[int], axis: int) -> Iterator[np.ndarray]:
+    """From each bound to the next. A late tensor is read a few slices at a time, and is never whole in memory."""
+    before, length, first = (slice(None),) * axis, array.shape[axis], 0
+    at_once = SLICED_AT_ONCE * length // max(bytes_of(array), 1)
+    while first < len(bounds) - 1:
+        if isinstance(array, np.ndarray) or at_once >= length:
+            last, offset, part = len(bounds) - 1, 0, as_array(array)
+        else:
+            last, offset = max(bisect_right(bounds, bounds[first] + at_once) - 1, first + 1), bounds[first]
+            part = as_array(array.source.part(array, axis, offset, bounds[last]))
+            _SLICED.bytes += part.nbytes
+        for at in range(first, last):
+            yield part[(*before, slice(bounds[at] - offset, bounds[at + 1] - offset))]
+        first = last
 
 
 def as_array(value: Any) -> Any:

@@ -3,12 +3,14 @@
 import numpy as np
 
 from graphfeed_common import roles
+from graphfeed_common.narrow import Coded
 from graphfeed_common.roles import Role
 from graphfeed_common.store import Ref, Store
 
 from ..options import Options
 from ..store.columns import Columns, share_with
 from ..store.context import Context
+from ..store.narrowing import narrowed
 from .decide import Decider, graph_around
 from .doubts import doubt_about
 from .graphs import GraphFinder
@@ -41,7 +43,7 @@ def build_dataset(name: str, store: Store, context: Context, options: Options) -
         if doubt := difference_from_pyg(item, decider, faults.kept()) or doubt_about(item, decider, context):
             context.warn(doubt)
 
-    assembly = _Assembly(decider, faults.kept())
+    assembly = _Assembly(decider, context)
     tree = assembly.convert(root)
     positions = assembly.columns.offsets(np.flatnonzero(assembly.kept))
     stored = assembly.columns.stored
@@ -58,8 +60,9 @@ def build_dataset(name: str, store: Store, context: Context, options: Options) -
 class _Assembly:
     """Nodes and edges keep columns of their own, which a static batch pads to different totals."""
 
-    def __init__(self, decider: Decider, kept: np.ndarray) -> None:
-        self._decider, self.kept, self.columns = decider, kept, Columns()
+    def __init__(self, decider: Decider, context: Context) -> None:
+        self._decider, self._context, self.columns = decider, context, Columns()
+        self.kept = kept = context.faults.kept()
         self._nodes = {name: self.columns.own(counts[kept], "nodes") for name, counts in decider.counts.nodes.items()}
 
     def convert(self, node: Family | Item) -> Group | Field:
@@ -98,6 +101,9 @@ class _Assembly:
             field.dtype = "int32" if leaf.dtype == "int32" else "int64"  # anything narrower would overflow in a batch
             field.hashed_dtype = np.min_scalar_type(max(int(decision.largest[self.kept].max()), 0)).name
             field.is_transposed = decision.is_transposed
+            if isinstance(leaf.data, Coded):  # seldom: an index has many values, unless its graphs are tiny
+                allocator, progress = self._context.allocator, self._context.progress
+                field.data = narrowed([leaf.data], leaf.data.dtype, allocator, progress, may_code=False)
             self._set_offsets(field, item, graph)
         if leaf.sparse:
             field.sparse = (leaf.sparse.layout, decision.sparse_rule)

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from graphfeed_common.narrow import BFLOAT16, Coded, Flat, narrower_types, widened
 from graphfeed_protos.dtypes import DTYPES
 
-from ..store.buffer import Buffer
+from ..store.buffer import BYTE
 from ..store.context import Context
-from ..store.narrowing import blocks_of, narrowed
+from ..store.narrowing import NarrowBuffer, blocks_of, narrowed
 
 LARGEST_SILENT_CHANGE = 0.001
-_BFLOAT16 = DTYPES["bfloat16"]
 
 
 @dataclass
@@ -20,7 +20,7 @@ class Piece:
     """Some samples' arrays, of one dtype and rank."""
 
     dtype: str
-    data: np.ndarray  # perhaps narrower
+    data: Flat
     positions: np.ndarray
     starts: np.ndarray
     shapes: np.ndarray
@@ -31,28 +31,27 @@ class Piece:
 
 def cast(piece: Piece, dtype: str, name: str, context: Context, *, is_wanted: bool) -> Piece:
     """Blames the samples that do not fit. Unless the user wants this dtype, it warns where rounding moves a value."""
-    target, data = DTYPES[dtype], piece.data
-    is_rounded_later = (data.dtype, target) == (np.float64, np.float32) and piece.is_stored
-    can_serve = data.dtype == target or is_rounded_later or _widens(data.dtype, target)
+    target, source, data = DTYPES[dtype], DTYPES[piece.dtype], piece.data
     if not data.size:
         return replace(piece, dtype=dtype, data=np.empty(0, target))
-    if can_serve and not piece.decimals and (piece.dtype == dtype or data.dtype == target):
-        return replace(piece, dtype=dtype)
-    is_opaque = any(each.names and each != _BFLOAT16 for each in (data.dtype, target))
-    if is_opaque or (data.dtype.kind == "c" and target.kind != "c"):
+    if piece.dtype == dtype and not piece.decimals:
+        return piece
+    is_opaque = any(each.names and each != BFLOAT16 for each in (source, target))
+    if is_opaque or (source.kind == "c" and target.kind != "c"):
         raise context.faults.stop(name, f"is {piece.dtype}, which cannot be cast to {dtype}.", "Use --preprocess.")
+    served = _serving(piece, target)
+    if served is not None and not piece.decimals and _is_exact(data, served, target):
+        return replace(piece, dtype=dtype, data=served)
 
-    buffer = Buffer(context.allocator)
-    buffer.extend(0 if can_serve else len(data) * target.itemsize)
-    result, owners = buffer.array(target), _Owners(piece, context)
+    buffer, owners = NarrowBuffer(target, context.allocator, context.progress), _Owners(piece, context)
     is_float, watches = target.kind not in "biu", not is_wanted
     with np.errstate(all="ignore"):
-        for start, block in blocks_of(data, context):
-            saved = _comparable(block)
-            saved = saved.astype(np.float64).round(piece.decimals) if piece.decimals else saved
+        for start, block in blocks_of(data, context.progress):
+            saved = _comparable(widened(block, source))
+            saved = saved.round(piece.decimals) if piece.decimals else saved
             converted = convert(saved, target)
-            if not can_serve:
-                result[start : start + len(block)] = converted
+            if served is None:
+                buffer.write(converted.view(BYTE).data)
             back = _comparable(converted)
             owners.blame(start, np.isfinite(back) != np.isfinite(saved) if is_float else back != saved, saved)
             if is_float and watches and (found := owners.first(start, _moves(saved, back))):
@@ -62,38 +61,47 @@ def cast(piece: Piece, dtype: str, name: str, context: Context, *, is_wanted: bo
                     f"{back[at].item()!r}. Pass --dtype {name}=float64 to keep it, "
                     f"or --dtype {name}={dtype} to accept that."
                 )
-    wider = piece.dtype if data.dtype.kind == "c" or (data.dtype.kind in "iu" and not is_float) else "float64"
+    wider = piece.dtype if source.kind == "c" or (source.kind in "iu" and not is_float) else "float64"
     owners.report(name, dtype, f"Or pass --dtype {name}={wider}.")
-    del result
-    return replace(piece, dtype=dtype, data=data if can_serve else narrowed(buffer, target, context), decimals=0)
+    return replace(piece, dtype=dtype, data=buffer.finish() if served is None else served, decimals=0)
+
+
+def _serving(piece: Piece, target: np.dtype) -> Flat | None:
+    """The piece's own data, if the kernel can make `target` of it."""
+    data = piece.data
+    if piece.decimals and target != np.float32:
+        return None
+    if isinstance(data, Coded):
+        with np.errstate(all="ignore"):
+            return replace(data, values=convert(_comparable(data.values), target)) if target.itemsize <= 8 else None
+    is_rounded_later = (data.dtype, target) == (np.float64, np.float32) and piece.is_stored
+    return data if is_rounded_later or data.dtype in (target, *narrower_types(target)) else None
+
+
+def _is_exact(data: Flat, served: Flat, target: np.dtype) -> bool:
+    """Whether that shows without a look at every element."""
+    if isinstance(data, Coded) and isinstance(served, Coded):
+        return _comparable(data.values).tolist() == _comparable(served.values).tolist()
+    return served.dtype.itemsize <= target.itemsize
 
 
 def convert(values: np.ndarray, target: np.dtype) -> np.ndarray:
-    if target != _BFLOAT16:
+    if target != BFLOAT16:
         return values.astype(target)
     bits = values.astype(np.float32).view(np.uint32)  # its upper half, rounded to even
     rounded = np.where(np.isnan(values), 0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
     return rounded.astype("<u2").view(target)
 
 
-def joined(pieces: list[Piece], context: Context) -> np.ndarray:
+def joined(pieces: list[Piece], context: Context) -> Flat:
     """The data of pieces that were cast to one dtype. Their starts are moved to match."""
     filled = [piece for piece in pieces if piece.data.size] or pieces[:1]
     if len(filled) == 1:
         return filled[0].data
-    dtypes = {piece.data.dtype for piece in filled}
-    is_narrow = all(each.kind == "u" for each in dtypes)
-    dtype = max(dtypes, key=lambda each: each.itemsize) if is_narrow else DTYPES[filled[0].dtype]
     total = 0
     for piece in filled:
         piece.starts, total = piece.starts + total, total + len(piece.data)
-    return concatenated([piece.data for piece in filled], dtype, context)
-
-
-def concatenated(arrays: list[np.ndarray], dtype: np.dtype, context: Context) -> np.ndarray:
-    buffer = Buffer(context.allocator)
-    buffer.extend(sum(map(len, arrays)) * dtype.itemsize)
-    return np.concatenate(arrays, out=buffer.array(dtype), casting="unsafe")
+    return narrowed([piece.data for piece in filled], DTYPES[filled[0].dtype], context.allocator, context.progress)
 
 
 def promoted(dtypes: Iterable[str], *, as_torch: bool) -> str | None:
@@ -106,12 +114,8 @@ def promoted(dtypes: Iterable[str], *, as_torch: bool) -> str | None:
     return result.name if floats or result.kind != "f" else None
 
 
-def _widens(narrow: np.dtype, wide: np.dtype) -> bool:
-    return narrow.kind == "u" and wide.kind in "iu" and narrow.itemsize < wide.itemsize
-
-
 def _comparable(values: np.ndarray) -> np.ndarray:
-    return (values.view("<u2").astype(np.uint32) << 16).view(np.float32) if values.dtype == _BFLOAT16 else values
+    return widened(values, DTYPES["float32"]) if values.dtype == BFLOAT16 else values
 
 
 def _moves(saved: np.ndarray, back: np.ndarray) -> np.ndarray:

@@ -109,7 +109,7 @@ def _unknown_node_numbers(item: Item, decider: Decider, kept: np.ndarray) -> str
 def _numbers_in_disguise(item: Item, context: Context) -> str | None:
     """Quotes, or a None in some samples, have made a list of what may be meant as a tensor."""
     leaf, name = item.leaf, item.name
-    values = WireValues(leaf.data, np.arange(len(leaf.starts)), leaf.starts, leaf.shapes[:, 0])
+    values = WireValues(leaf.data[:], np.arange(len(leaf.starts)), leaf.starts, leaf.shapes[:, 0])
     first, _ = next(values.chunks(context.faults.kept(), context))
     present = [value for value in first if value is not None]
     if not present or not all(flatten(value, unquotes=True) for value in present):

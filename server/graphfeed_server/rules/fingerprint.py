@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from graphfeed_common.narrow import Coded, Flat, widened
 from graphfeed_protos.dtypes import DTYPES
 
 from ..native import address_of, compiled, copy_bytes
 from ..progress import Progress
-from ..store.shared_data import distinct_parts
+from ..store.shared_data import distinct_parts, in_groups
 from .schema import Dataset, Field, Group, walk
 
-_MOST_SAMPLES, _MOST_ELEMENTS = 1 << 14, 1 << 17  # in a block, which stays in the cache while it is converted
+_BLOCK = 1 << 17  # elements of a large sample that are converted at a time
 
 
 def add_fingerprints(dataset: Dataset, progress: Progress) -> None:
@@ -52,34 +53,28 @@ def _hash_values(dataset: Dataset, field: Field, progress: Progress) -> str:
 
 
 def _hashes(field: Field, starts: np.ndarray, sizes: np.ndarray) -> Iterator[np.ndarray]:
-    data, rows = field.data, field.shape[0] or 1 if field.is_transposed else 1
-    dtype = data.dtype if field.join == "list" else DTYPES[field.hashed_dtype or field.dtype]
-    ends, first = np.cumsum(sizes), 0
-    while first < len(starts):
-        last = min(first + _MOST_SAMPLES, len(starts))
-        block, begins = data, starts[first:last]
-        if data.dtype != dtype or rows > 1:
-            last = min(last, int(ends.searchsorted(ends[first] - sizes[first] + _MOST_ELEMENTS, "right")))
-            if last == first:
-                yield _hash_large(data[starts[first] :][: sizes[first]].reshape(-1, rows).T, dtype)
-                first += 1
-                continue
-            begins = ends[first:last] - sizes[first:last] - (ends[first] - sizes[first])
-            block = np.empty(begins[-1] + sizes[last - 1], data.dtype)
-            _gather(address_of(block), address_of(data), data.itemsize, starts[first:last], sizes[first:last], rows)
+    rows = field.shape[0] or 1 if field.is_transposed else 1
+    dtype = field.data.dtype if field.join == "list" else DTYPES[field.hashed_dtype or field.dtype]
+    for block, begins, lengths in in_groups(field.data, starts, sizes):
+        if isinstance(block, Coded) or lengths[0] > _BLOCK:
+            yield _hash_large(block, int(begins[0]), int(lengths[0]), rows, dtype)
+            continue
+        if block.dtype != dtype or rows > 1:
+            gathered = np.empty(lengths.sum(), block.dtype)
+            _gather(address_of(gathered), address_of(block), block.itemsize, begins, lengths, rows)
             with np.errstate(all="ignore"):
-                block = block.astype(dtype, copy=False)
-        bounds = ((begins * dtype.itemsize).tolist(), ((begins + sizes[first:last]) * dtype.itemsize).tolist())
+                block, begins = widened(gathered, dtype), np.cumsum(lengths) - lengths
+        bounds = ((begins * dtype.itemsize).tolist(), ((begins + lengths) * dtype.itemsize).tolist())
         parts = map(block.view(np.uint8).data.__getitem__, map(slice, *bounds))
-        yield np.fromiter(map(xxhash.xxh3_64_intdigest, parts), np.uint64, last - first)
-        first = last
+        yield np.fromiter(map(xxhash.xxh3_64_intdigest, parts), np.uint64, len(lengths))
 
 
-def _hash_large(matrix: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    digest = xxhash.xxh3_64()
-    for row in matrix:
-        for start in range(0, len(row), _MOST_ELEMENTS):
-            digest.update(row[start : start + _MOST_ELEMENTS].astype(dtype).tobytes())
+def _hash_large(data: Flat, start: int, size: int, rows: int, dtype: np.dtype) -> np.ndarray:
+    digest, end = xxhash.xxh3_64(), start + size
+    for row in range(rows):
+        for at in range(start, end, _BLOCK * rows):
+            with np.errstate(all="ignore"):
+                digest.update(widened(data[at : min(at + _BLOCK * rows, end)][row::rows], dtype).tobytes())
     return np.array([digest.intdigest()], np.uint64)
 
 

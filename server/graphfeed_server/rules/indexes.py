@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from graphfeed_common.narrow import Coded
+
 from ..native import address_of, compiled, load8, load16, load32, load64
-from ..store.shared_data import distinct_parts
+from ..store.shared_data import distinct_parts, in_groups
 from .tree import Leaf
 
 
@@ -20,12 +22,15 @@ def range_of(leaf: Leaf) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _extremes_in_rows(leaf: Leaf, rows: int, *, interleaved: bool) -> np.ndarray:
-    data, sizes = leaf.data, leaf.shapes.prod(1) * bool(len(leaf.data))
+    sizes = leaf.shapes.prod(1) * bool(len(leaf.data))
     first, which = distinct_parts(leaf.starts, sizes)
-    is_signed = data.dtype.kind == "i"
-    return _extremes(address_of(data), data.itemsize, is_signed, leaf.starts[first], sizes[first], rows, interleaved)[
-        which
-    ]
+    found = [np.empty((0, 3), np.int64)]
+    for data, starts, lengths in in_groups(leaf.data, leaf.starts[first], sizes[first]):
+        if isinstance(data, Coded):
+            data, starts = data[starts[0] : starts[0] + lengths[0]], 0 * starts
+        is_signed = data.dtype.kind == "i"
+        found.append(_extremes(address_of(data), data.itemsize, is_signed, starts, lengths, rows, interleaved))
+    return np.concatenate(found)[which]
 
 
 @compiled

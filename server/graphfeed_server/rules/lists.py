@@ -15,8 +15,9 @@ from graphfeed_protos.dtypes import DTYPE_NAMES
 from ..options import key_text
 from ..readers.layouts.rows import python_values
 from ..readers.samples import CHUNK_SAMPLES
+from ..store.buffer import BYTE, Buffer
 from ..store.context import Context
-from ..store.gatherers import BYTE, ENCODING_ERRORS, Gatherer, encoded_chunks
+from ..store.gatherers import ENCODING_ERRORS, Gatherer, encoded_chunks
 from .tree import Item, members
 
 Chunks = Iterator[tuple[list[Any], Sequence[int]]]
@@ -35,7 +36,7 @@ class WireValues:
         """The store's own bytes where it can. Otherwise a copy, without the samples that the wire cannot carry."""
         if len(forms) == 1 and type(form := forms[0]) is Encoded and form.is_plain:
             return cls(form.data, *(store.values(ref, form.count) for ref in (form.positions, form.start, form.length)))
-        copies, encode = Gatherer(item.name, context, 1), wire.encoder(_simplify)
+        copies, encode = Gatherer(item.name, context, 1, Buffer(context.allocator)), wire.encoder(_simplify)
         problems: dict[int, str] = {}
         for chunk, positions in saved_values(store, item, forms, context):
             for value, position in zip(chunk, positions):

@@ -13,9 +13,9 @@ from graphfeed_protos import values as wire
 from graphfeed_protos.dtypes import DTYPES
 
 from ..options import Rule, child_name, parse_number
+from ..store.buffer import BYTE
 from ..store.context import Context
-from ..store.gatherers import BYTE
-from .casting import concatenated
+from ..store.narrowing import narrowed
 from .fills import fill_bytes
 from .shapes import common_shape
 from .tree import Item, Leaf
@@ -94,11 +94,10 @@ def _fill(item: Item, value: Any, context: Context) -> None:
         return
     # Samples of one size share their filling.
     sizes, which = np.unique(shapes.prod(1) * len(unit), return_inverse=True)
-    is_narrow = leaf.data.dtype.kind == "u" and leaf.is_integer and 0 <= value <= np.iinfo(leaf.data.dtype).max
-    dtype = leaf.data.dtype if is_narrow else unit.dtype
     leaf.starts[lacking] = len(leaf.data) + (np.cumsum(sizes) - sizes)[which]
     leaf.shapes[lacking] = shapes * len(unit)
-    leaf.data = concatenated([leaf.data, np.tile(unit, sizes.sum() // len(unit))], dtype, context)
+    parts = [leaf.data, np.tile(unit, sizes.sum() // len(unit))]
+    leaf.data = narrowed(parts, unit.dtype, context.allocator, context.progress, may_code=bool(leaf.dtype))
 
 
 def _shapes_for(item: Item, context: Context) -> np.ndarray:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from graphfeed_common import stored_values
+from graphfeed_common.narrow import array_behind
 from graphfeed_common.store import FIRST_STORED, ONE, Arrays, Containers, Encoded, Form, Node, Ref, SparseTensors, Store
 
 from .schema import Dataset, Field, Group
@@ -34,10 +35,10 @@ def _node(part: Group | Field, key: object, dataset: Dataset, store: Store) -> N
 
 def _form(field: Field, samples: tuple[int, Ref], dataset: Dataset, store: Store) -> Form:
     if field.sparse:
-        encoded = (*samples, field.data, field.start, field.dims[0], True)
+        encoded = (*samples, array_behind(field.data), field.start, field.dims[0], True)
         return SparseTensors(*encoded, field.sparse[0], field.dtype, len(field.shape), (), Ref(ONE, 0))
     if field.join == "list":
-        return Encoded(*samples, field.data, field.start, field.dims[0], True)
+        return Encoded(*samples, array_behind(field.data), field.start, field.dims[0], True)
     if field.categories is not None:
         return _names(field, samples, dataset, store)
     if field.from_python and field.dtype in _PYTHON_DTYPES:

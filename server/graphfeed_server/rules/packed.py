@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from graphfeed_common.contents import Collection, outline_from_json, outline_to_json
+from graphfeed_common.narrow import Coded, Flat, array_behind, part_of
 from graphfeed_common.store_json import Json, Save
 
 from ..progress import Progress
@@ -46,7 +47,7 @@ def read_pack(folder: Path, progress: Progress, *, mapped: bool, limit: int | No
         dataset.mapped = mapped
         for field in dataset.fields:  # the kernel trusts these numbers with raw pointers
             starts, sizes = dataset.values(field.start), dataset.sizes(field)
-            if (((starts < 0) | (starts + sizes > len(field.data))) & (sizes != 0)).any():
+            if (((starts < 0) | (starts + sizes > _capacity(field.data))) & (sizes != 0)).any():
                 raise damaged_pack(f"field {field.name} points past its data")
         if limit and limit < dataset.source_samples:
             _keep_first(dataset, limit)
@@ -55,6 +56,14 @@ def read_pack(folder: Path, progress: Progress, *, mapped: bool, limit: int | No
     samples = {part: Collection(dataset.store) for part, dataset in datasets.items() if dataset.store}
     outline = outline_from_json(content["outline"], arrays) if "outline" in content else samples.get("", samples)
     return Packed(datasets, outline, content["options"], has_saved_samples)
+
+
+def _capacity(data: Flat) -> int:
+    return (
+        8 * len(data.codes) - data.skip
+        if isinstance(data, Coded) and data.is_bits
+        else data.nbytes // array_behind(data).itemsize
+    )
 
 
 def _is_plain_list(packed: Packed) -> bool:
@@ -69,5 +78,5 @@ def _keep_first(dataset: Dataset, limit: int) -> None:
     dataset.drops, dataset.store = [], None
     for field in dataset.fields:
         sizes = dataset.sizes(field)
-        field.data = field.data[: (dataset.values(field.start) + sizes)[sizes > 0].max(initial=0)]
+        field.data = part_of(field.data, 0, int((dataset.values(field.start) + sizes)[sizes > 0].max(initial=0)))
         field.fingerprint = ""

@@ -92,6 +92,5 @@ def pieces_of(chunks: Chunks, dtype: str, name: str, context: Context, remedy: s
 
 
 def gathered_piece(gatherer: ArrayGatherer) -> Piece:
-    dtype = DTYPES[gatherer.dtype]
-    numbers = gatherer.numbers(dtype.itemsize)
-    return Piece(gatherer.dtype, gatherer.buffer.array(dtype), *numbers, "python", is_stored=False)
+    numbers = gatherer.numbers(DTYPES[gatherer.dtype].itemsize)
+    return Piece(gatherer.dtype, gatherer.buffer.finish(), *numbers, "python", is_stored=False)

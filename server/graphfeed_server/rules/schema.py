@@ -9,6 +9,7 @@ from graphfeed_common.batches.schema import Group as Group
 from graphfeed_common.batches.schema import Schema
 from graphfeed_common.batches.schema import child_name as child_name
 from graphfeed_common.batches.schema import walk as walk
+from graphfeed_common.narrow import array_behind
 from graphfeed_common.store import FIRST_STORED as FIRST_STORED
 from graphfeed_common.store import ONE as ONE
 from graphfeed_common.store import ROW as ROW
@@ -56,8 +57,12 @@ class Dataset(Schema):
         return [ref for group in self.groups for ref in group.edges]
 
     @property
+    def field_arrays(self) -> list[np.ndarray]:
+        return [array_behind(each.data) for each in self.fields]
+
+    @property
     def arrays(self) -> list[np.ndarray]:
-        return [self.table, *(each.data for each in self.fields), *(self.store.arrays() if self.store else ())]
+        return [self.table, *self.field_arrays, *(self.store.arrays() if self.store else ())]
 
     @property
     def nbytes(self) -> int:

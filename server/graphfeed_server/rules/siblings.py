@@ -8,6 +8,7 @@ from collections.abc import Collection
 
 import numpy as np
 
+from graphfeed_common.narrow import narrower_types
 from graphfeed_common.store import ONE, Ref
 from graphfeed_protos.dtypes import DTYPES
 from graphfeed_protos.errors import LoadError
@@ -47,7 +48,7 @@ def _share_codes(peers: Peers) -> None:
         own = field.categories or []
         if own == names:
             continue
-        field.data, field.categories, field.fingerprint = recoded(field.data, own, names), names, ""
+        field.data, field.categories, field.fingerprint = recoded(field.data[:], own, names), names, ""
         if len(own) < len(names):
             others = ", ".join(each.name for each, theirs in peers if not set(theirs.categories or ()) <= set(own))
             moved = "has other codes than" if sorted(own) != names[: len(own)] else "has more categories than"
@@ -104,8 +105,9 @@ def _share_floats(peers: Peers) -> None:
             and field.join != "index"
             and not field.has_given_dtype
         ):
-            floats, name = field.data.astype(np.float32), field.name
-            moved = field.data[floats.astype(np.float64) != field.data]
+            values, name = field.data[:], field.name
+            floats = values if values.dtype in narrower_types(DTYPES["float32"]) else values.astype(np.float32)
+            moved = values[floats.astype(np.float64) != values]
             example = f", so that {moved[0]} becomes {np.float32(moved[0]):.0f}" if len(moved) else ""
             remedy = (
                 f"Pass --dtype {name}={'float64' if example else 'float32'} to have one type in any company, "

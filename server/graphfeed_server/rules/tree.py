@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphfeed_common import roles
+from graphfeed_common.narrow import Flat
 from graphfeed_common.roles import Role
 from graphfeed_common.sample_types import SUBCLASS_ANSWERS
 from graphfeed_common.store import MAPPINGS, Containers, Form, Node, Store
@@ -33,7 +34,7 @@ class Leaf:
     """A field's values as one kind of thing. Its arrays run over the source's positions, dropped ones included."""
 
     dtype: str  # in a batch; "" for values that go in a list
-    data: np.ndarray  # as in a `Field`
+    data: Flat  # as in a `Field`
     starts: np.ndarray  # in elements
     shapes: np.ndarray  # [positions, dimensions]; for values, their bytes
     holder: str = ""  # what most samples held it as; see `Arrays`
@@ -61,7 +62,8 @@ class Leaf:
 
     def values(self, position: int) -> np.ndarray:
         """Flat, and as they rest."""
-        return self.data[self.starts[position] :][: self.shapes[position].prod()]
+        start = self.starts[position]
+        return self.data[start : start + self.shapes[position].prod()]
 
 
 @dataclass(eq=False)

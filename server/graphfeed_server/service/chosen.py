@@ -35,7 +35,7 @@ class ChosenFeed:
         program = Program(dataset, self._static)
         recipe = Recipe(dataset, program, request.fields, request.format or "auto", request.follow_batch)
         self._collator = Collator(program)
-        self._guard = Guard(field.data for field in dataset.fields)
+        self._guard = Guard(dataset.field_arrays)
         self.seek(request.start)
         self.header = pb.StreamHeader(
             steps_per_epoch=1,

@@ -1,9 +1,7 @@
 """A source's or a dataset's samples, as clients get them: an outline in JSON, and where each of its arrays lies."""
 
 import dataclasses
-import io
 import json
-import threading
 from collections import Counter
 from functools import cached_property
 from typing import Any
@@ -13,46 +11,19 @@ import xxhash
 
 from graphfeed_common import sample_wire
 from graphfeed_common.contents import collections_of, outline_from_json, outline_to_json
-from graphfeed_common.store import FIRST_STORED, Ref, Store
+from graphfeed_common.store import FIRST_STORED, Arrays, Ref, Store
 from graphfeed_common.store_json import store_to_json
 from graphfeed_protos import graphfeed_pb2 as pb
 from graphfeed_protos.dtypes import DTYPE_NAMES
 from graphfeed_protos.errors import GraphFeedError, LimitError, UsageError
 
 from ..native import address_of
-from ..progress import Progress
 from ..store.mapped_files import Guard, MappedFile, file_of
 from ..store.sealed import SealedMemory
+from .digests import Digests
 
 _PART_BYTES = 2 << 20  # within gRPC's default limit on a message
 _LARGEST_MESSAGE = 2**31 - 2**20
-_HASHED_AT_ONCE = 16 << 20
-
-
-class Digests:
-    """Hashes each array once, however many sources and datasets have it."""
-
-    def __init__(self, progress: Progress) -> None:
-        self.lock = threading.Lock()
-        self._progress = progress
-        self._known: dict[Any, tuple[int, np.ndarray]] = {}  # holding each array, so that no other gets its address
-
-    def of(self, array: np.ndarray) -> int:
-        if (key := (address_of(array), array.dtype, array.shape)) not in self._known:
-            self._known[key] = self.of_passing(array), array
-        return self._known[key][0]
-
-    def of_passing(self, array: np.ndarray) -> int:
-        """That of its file in a pack, so that a mapped one need not be read again."""
-        header = io.BytesIO()
-        np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(array))
-        if (file := file_of(array)) and file.size == header.tell() + array.nbytes:
-            return int(file.watched.checksum, 16)
-        digest, raw = xxhash.xxh3_128(header.getvalue()), _bytes_of(array)
-        for start in range(0, len(raw), _HASHED_AT_ONCE):
-            digest.update(raw[start : start + _HASHED_AT_ONCE].data)
-            self._progress.tick()
-        return digest.intdigest()
 
 
 class Contents:
@@ -140,14 +111,21 @@ class Contents:
         return pb.ArrayPartReply(data=Guard([array]).read(_bytes_of(array)[request.start :][:_PART_BYTES].tobytes))
 
     def _hash(self) -> str:
-        """The same whether or not a dataset's table holds the stores' columns, and whether or not a pack is mapped."""
+        """The same whether or not a dataset's table holds the stores' columns, and however the values rest."""
         outline = self._outline()
+        known: dict[int, int] = {}  # by the id of what stands in for the values
         for collection in collections_of(outline):
             store = collection.store
             columns = (store.column(Ref(FIRST_STORED + at)).astype(np.int64) for at in range(len(store.columns)))
             hashes: list[Any] = [np.array(self._digests.of_passing(each) % 2**64, np.uint64) for each in columns]
             collection.store = dataclasses.replace(store, columns=hashes, table=None)
-        return xxhash.xxh3_128_hexdigest(json.dumps(outline_to_json(outline, self._digests.of)).encode())
+            for form in store.forms():
+                if isinstance(form, Arrays):
+                    digest, form.decimals = self._digests.of_values(form)
+                    form.data = np.empty(0)
+                    known[id(form.data)] = digest
+        hashed = outline_to_json(outline, lambda array: known.get(id(array)) or self._digests.of(array))
+        return xxhash.xxh3_128_hexdigest(json.dumps(hashed).encode())
 
     @cached_property
     def _stores(self) -> list[Store]:

@@ -73,7 +73,7 @@ class Core:
         if method == "Describe":
             return describe.describe(dataset)
         if method == "Column":
-            return Guard(field.data for field in dataset.fields).read(describe.column, dataset, request.field)
+            return Guard(dataset.field_arrays).read(describe.column, dataset, request.field)
         if method == "Take":
             return take(dataset, request, self.streams)
         if method == "Steps":

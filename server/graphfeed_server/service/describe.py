@@ -6,6 +6,7 @@ import numpy as np
 
 from graphfeed_common.batches.corners import spare_nodes
 from graphfeed_common.batches.reserved import lengths_key
+from graphfeed_common.narrow import widened
 from graphfeed_protos import graphfeed_pb2 as pb
 from graphfeed_protos.dtypes import DTYPES
 from graphfeed_protos.errors import UsageError, choices
@@ -74,14 +75,14 @@ def column(dataset: Dataset, name: str) -> pb.ColumnReply:
     if sizes.sum() * (1 if field.join == "list" else DTYPES[field.dtype].itemsize) > _LARGEST_COLUMN:
         raise UsageError(f"{name} takes more than 2 GiB, too much for a column. Iterate over whole() instead.")
     if field.join == "list":
-        runs = map(field.data.data.__getitem__, map(slice, starts.tolist(), (starts + sizes).tolist()))
+        runs = map(field.data[:].data.__getitem__, map(slice, starts.tolist(), (starts + sizes).tolist()))
         return pb.ColumnReply(shape=[len(dataset)], data=b"".join(runs))
     shape = [int(dataset.values(dim)[0]) for dim in field.dims]
-    values = np.lib.stride_tricks.sliding_window_view(field.data, int(sizes[0]))[starts if sizes[0] else 0 * starts]
+    values = np.lib.stride_tricks.sliding_window_view(field.data[:], int(sizes[0]))[starts if sizes[0] else 0 * starts]
     if field.is_transposed:
         values = values.reshape(len(dataset), *shape[::-1]).swapaxes(1, 2)
     with np.errstate(over="ignore"):  # a float64 beyond float32 is infinite in a batch too
-        values = values.astype(DTYPES[field.dtype], copy=False)
+        values = widened(values, DTYPES[field.dtype])
     if field.join == "concat" and not field.axis and shape[0] == 1:
         shape = shape[1:]
     return pb.ColumnReply(

@@ -35,7 +35,7 @@ class Feed:
         self._program = program = Program(dataset, self._plan.static)
         recipe = Recipe(dataset, program, request.fields, request.format or "auto", request.follow_batch)
         self._collator = Collator(program)
-        self._guard = Guard(field.data for field in dataset.fields)
+        self._guard = Guard(dataset.field_arrays)
         self._shares: dict[Leg, Future[Share]] = {}
         self._in_use: Share | None = None
         self.seek(request.start)

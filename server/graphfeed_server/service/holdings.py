@@ -15,7 +15,8 @@ from ..progress import Progress
 from ..rules.schema import Dataset
 from ..store.mapped_files import file_of
 from ..store.sealed import SealedMemory
-from .contents import Contents, Digests
+from .contents import Contents
+from .digests import Digests
 
 
 class Holdings:

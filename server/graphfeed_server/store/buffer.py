@@ -3,6 +3,7 @@
 import mmap
 import os
 import tempfile
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from itertools import accumulate
 from pathlib import Path
@@ -12,6 +13,7 @@ import xxhash
 
 from .. import memory, pages
 
+BYTE = np.dtype(np.uint8)
 _CHECK_EVERY = 16 << 20
 
 
@@ -24,8 +26,13 @@ class Allocator:
         self._unchecked = 0
 
     def promise(self, count: int) -> None:
+        """A negative count says that so many have been written."""
         self.promised += count
-        memory.require_unless_small(0 if self.folder else self.promised)
+        if count > 0:
+            self.require(self.promised)
+
+    def require(self, count: int) -> None:
+        memory.require_unless_small(0 if self.folder else count)
 
     def claim(self, count: int) -> None:
         self._unchecked += count
@@ -34,21 +41,14 @@ class Allocator:
             memory.require(0 if self.folder else count)
 
 
-class Buffer:
-    def __init__(self, allocator: Allocator) -> None:
+class Appender(ABC):
+    def __init__(self) -> None:
         self.size = 0
-        self._allocator = allocator
-        self._memory = pages.reserve(0)
-        self._file: int | None = None
         self._known: dict[int, int] = {}
 
-    def extend(self, count: int, *, replaces_more: bool = False) -> int:
-        """Adds `count` zero bytes, and returns where they start. No `array` may be alive."""
-        self._allocator.claim(0 if replaces_more else count)
-        start, self.size = self.size, self.size + count
-        if self.size > len(self._memory):
-            self._grow(pages.whole_pages(max(self.size, len(self._memory) * 5 // 4)))
-        return start
+    @abstractmethod
+    def write(self, item: bytes | memoryview) -> int:
+        """Returns its start."""
 
     def append(self, items: Sequence[bytes | memoryview], share_from: int) -> list[int]:
         """Returns each item's start. An item of `share_from` bytes or more is stored only once.
@@ -57,32 +57,48 @@ class Buffer:
         """
         lengths = list(map(len, items))
         if max(lengths) < share_from:
-            return list(accumulate(lengths[:-1], initial=self._write(b"".join(items))))
+            return list(accumulate(lengths[:-1], initial=self.write(b"".join(items))))
         starts = []
         for item in items:
             if len(item) < share_from:
-                starts.append(self._write(item))
+                starts.append(self.write(item))
                 continue
             digest = xxhash.xxh3_128_intdigest(item)
             if digest not in self._known:
-                self._known[digest] = self._write(item)
+                self._known[digest] = self.write(item)
             starts.append(self._known[digest])
         return starts
-
-    def array(self, dtype: np.dtype) -> np.ndarray:
-        return np.frombuffer(self._memory, dtype, self.size // dtype.itemsize)
 
     def seal(self) -> None:
         """Nothing more will be appended."""
         self._known = {}
 
-    def release(self, start: int, end: int) -> int:
-        return pages.release(self._memory, start, end)
 
-    def _write(self, item: bytes | memoryview) -> int:
+class Buffer(Appender):
+    def __init__(self, allocator: Allocator) -> None:
+        super().__init__()
+        self._allocator = allocator
+        self._memory = pages.reserve(0)
+        self._file: int | None = None
+
+    def extend(self, count: int) -> int:
+        """Adds `count` zero bytes, and returns where they start. No `array` may be alive."""
+        self._allocator.claim(count)
+        start, self.size = self.size, self.size + count
+        if self.size > len(self._memory):
+            self._grow(pages.whole_pages(max(self.size, len(self._memory) * 5 // 4)))
+        return start
+
+    def write(self, item: bytes | memoryview) -> int:
         start = self.extend(len(item))
         self._memory[start : self.size] = item
         return start
+
+    def array(self, dtype: np.dtype) -> np.ndarray:
+        return np.frombuffer(self._memory, dtype, self.size // dtype.itemsize)
+
+    def release(self, start: int, end: int) -> int:
+        return pages.release(self._memory, start, end)
 
     def _grow(self, capacity: int) -> None:
         if self._file is None and self._allocator.folder and capacity > pages.HUGE_PAGE:

@@ -25,7 +25,7 @@ class Context:
 
     def pool(self, name: str, holder: str, dtype: str, ndim: int) -> Pool:
         if (key := (name, holder, dtype, ndim)) not in self.pools:
-            self.pools[key] = Pool(self.allocator, DTYPES[dtype].itemsize)
+            self.pools[key] = Pool(DTYPES[dtype], self.allocator, self.progress)
         return self.pools[key]
 
     def warn(self, message: str) -> None:

@@ -2,10 +2,9 @@
 
 from array import array
 from collections.abc import Iterator, Sequence
-from functools import partial
 from itertools import chain
 from operator import attrgetter
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -14,13 +13,13 @@ from graphfeed_common.stored_values import Encoder
 from graphfeed_protos.dtypes import DTYPES
 
 from ..readers.samples import CHUNK_SAMPLES, SparseTensor, TensorArray, as_array, keeps_as_saved
-from .buffer import Buffer
+from .buffer import BYTE, Appender, Buffer
 from .columns import Columns
 from .context import Context
-from .narrowing import narrowed
+from .narrowing import NarrowBuffer
 from .pool import Pool
 
-BYTE = np.dtype(np.uint8)
+Bytes = TypeVar("Bytes", bound=Appender)
 ENCODING_ERRORS = (TypeError, ValueError, OverflowError, RecursionError)
 _CHUNK_BYTES = 1 << 20
 
@@ -47,12 +46,12 @@ class Positions:
         return np.concatenate([np.arange(self._leading), np.frombuffer(self._others, np.int64)])
 
 
-class Gatherer:
+class Gatherer(Generic[Bytes]):
     """Each sample's bytes, with its position and its shape."""
 
-    def __init__(self, name: str, context: Context, ndim: int, buffer: Buffer | None = None) -> None:
+    def __init__(self, name: str, context: Context, ndim: int, buffer: Bytes) -> None:
         self.name, self.context, self.ndim = name, context, ndim
-        self.buffer = buffer or Buffer(context.allocator)
+        self.buffer = buffer
         self._positions, self._starts, self._shapes = Positions(), array("q"), array("q")
 
     def __len__(self) -> int:
@@ -72,13 +71,14 @@ class Gatherer:
         return positions[order], starts[order], shapes[order]
 
 
-class ArrayGatherer(Gatherer):
+class ArrayGatherer(Gatherer[NarrowBuffer]):
     """Arrays of one dtype and rank."""
 
     def __init__(self, name: str, context: Context, dtype: str, ndim: int, pool: Pool | None = None) -> None:
         self.dtype, self._itemsize = dtype, DTYPES[dtype].itemsize
         self._pool = pool
-        super().__init__(name, context, ndim, pool.buffer if pool else None)
+        buffer = pool.buffer if pool else NarrowBuffer(DTYPES[dtype], context.allocator, context.progress)
+        super().__init__(name, context, ndim, buffer)
         if pool:
             pool.members.append(self)
 
@@ -104,12 +104,10 @@ class ArrayGatherer(Gatherer):
         filled = (sizes := shapes.prod(1)) > 0
         return (int(starts[filled].min()), int((starts + sizes)[filled].max())) if filled.any() else (0, 0)
 
-    def form(self, holder: str, columns: Columns, data: np.ndarray | None = None) -> Arrays:
+    def form(self, holder: str, columns: Columns) -> Arrays:
         positions, starts, shapes = self.numbers(self._itemsize)
-        narrow = partial(narrowed, dtype=DTYPES[self.dtype], context=self.context)
-        if data is None:
-            first, data = self._pool.share_of(self, narrow) if self._pool else (0, narrow(self.buffer))
-            starts = (starts - first).clip(0, len(data)) if first else starts  # an empty one may lie outside
+        first, data = self._pool.share_of(self) if self._pool else (0, self.buffer.finish())
+        starts = (starts - first).clip(0, len(data)) if first else starts  # an empty one may lie outside
         start, dims = columns.starts(starts, shapes), tuple(map(columns.lengths, shapes.T))
         return Arrays(len(positions), columns.offsets(positions), holder, self.dtype, data, start, dims)
 
@@ -130,11 +128,11 @@ class LateEncoder(Encoder):
         return as_array(value)
 
 
-class ValueGatherer(Gatherer):
+class ValueGatherer(Gatherer[Buffer]):
     """Anything that can be encoded. Its one dimension is the length in bytes."""
 
     def __init__(self, name: str, context: Context, ndim: int = 1) -> None:
-        super().__init__(name, context, ndim)
+        super().__init__(name, context, ndim, Buffer(context.allocator))
         self.encoder = LateEncoder()
         self.share_from = max(context.share_from, 256)
 

@@ -1,5 +1,6 @@
 """Values outside any collection. An array rests as it was saved, so that a client can use it where it lies."""
 
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -11,9 +12,9 @@ from graphfeed_protos.errors import LoadError
 from graphfeed_protos.text import printable
 
 from ..readers.samples import LateTensor, SparseTensor, TensorArray, bytes_of, damaged
-from .buffer import Buffer
+from .buffer import BYTE, Buffer
 from .context import Context
-from .gatherers import BYTE, ENCODING_ERRORS, LateEncoder
+from .gatherers import ENCODING_ERRORS, LateEncoder
 from .leaves import sparse_kind
 
 _OWN_PAGES_FROM = 1 << 16
@@ -76,20 +77,26 @@ class LooseValues:
 
 
 class _Room:
-    """Each of its tensors has memory of its own, so its starts are addresses."""
+    """Each of its tensors has memory of its own."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
         self.arrays: list[tuple[str, np.ndarray]] = []
+        self._unfilled: deque[np.ndarray] = deque()
 
-    def reserve(self, shapes: np.ndarray, distinct: np.ndarray, same_as: np.ndarray) -> np.ndarray:
-        if len(distinct) < len(shapes):
+    def reserve(self, shapes: np.ndarray, coming: np.ndarray, same_as: np.ndarray) -> None:
+        if len(coming) < len(shapes):
             raise damaged("it spells the name of one storage in two ways")
-        return np.array([array.ctypes.data for _, array in self.arrays], np.int64)
+        self._unfilled = deque(np.asarray(self.arrays[at][1]).reshape(-1).view(BYTE) for at in coming.tolist())
 
-    def address(self) -> int:
-        self._context.allocator.promised = 0
-        return 0
+    def take(self, raw: np.ndarray) -> None:
+        self._context.allocator.promise(-len(raw))
+        while len(raw):
+            target = self._unfilled.popleft()
+            count = min(len(target), len(raw))
+            target[:count], raw = raw[:count], raw[count:]
+            if count < len(target):
+                self._unfilled.appendleft(target[count:])
 
     def place(self, tensor: int) -> str:
         return f"field {self.arrays[tensor][0]}" if self.arrays[tensor][0] else "its tensor"

@@ -42,6 +42,10 @@ def file_of(array: np.ndarray) -> "MappedFile | None":
     return next(iter(_files_at([address_of(array)])), None)
 
 
+def mapped_bytes() -> int:
+    return sum(file.size for file in _live_files())
+
+
 def verify_all() -> None:
     """For the end of a load, which may have made copies of mapped bytes that no `Guard` will watch."""
     for file in _live_files():

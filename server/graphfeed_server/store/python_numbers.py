@@ -12,9 +12,10 @@ from graphfeed_common.store import Arrays
 from graphfeed_protos.dtypes import DTYPES
 
 from ..limits import MAX_DIMENSIONS
+from .buffer import BYTE
 from .columns import Columns
-from .gatherers import BYTE, ArrayGatherer, ValueGatherer, encoded_chunks
-from .narrowing import narrowed_floats
+from .gatherers import ArrayGatherer, ValueGatherer, encoded_chunks
+from .narrowing import decimals_of, narrowed
 
 NUMBER_TYPES = frozenset([bool, int, float])
 
@@ -47,9 +48,12 @@ def as_arrays(values: ValueGatherer, columns: Columns) -> Arrays | None:
             bits.extend(map(is_, map(type, chunk.numbers), repeat(kind)))
     values.buffer.release(0, values.buffer.size)
 
-    data, decimals = narrowed_floats(arrays.buffer, values.context) if dtype == "float64" else (None, 0)
-    form = arrays.form("python", columns, data)
-    form.nesting, form.decimals = nesting, decimals
+    form, context = arrays.form("python", columns), values.context
+    form.nesting = nesting
+    if isinstance(form.data, np.ndarray) and form.data.dtype == np.float64:
+        form.decimals = decimals_of(form.data, context.progress)
+    if form.decimals:
+        form.data = narrowed([form.data], DTYPES["float32"], context.allocator, context.progress)
     if marks:
         form.marks = {kind.__name__: np.packbits(np.frombuffer(bits, BYTE)) for kind, bits in marks.items()}
         shapes = arrays.numbers()[2]

@@ -8,11 +8,12 @@ import numpy as np
 
 from graphfeed_common import pyg_names
 from graphfeed_common.pyg_names import EDGE_INDEX, NODE_COUNT, NODE_COUNTS, Place
+from graphfeed_protos.dtypes import DTYPES
 from graphfeed_protos.errors import LoadError
 from graphfeed_protos.text import printable
 
 from ...limits import MAX_NESTING
-from ..samples import Graph, HeteroGraph, SparseTensor, as_array
+from ..samples import Graph, HeteroGraph, LateTensor, SparseTensor, as_array, slices_of
 from .rows import PYTHON_REMEDY, is_array, listed
 
 _OWN_ATTRIBUTES = "_global_store"  # where `HeteroData.to_dict` puts what belongs to no type
@@ -184,11 +185,11 @@ class _Separator:
         if depth > MAX_NESTING:
             raise _field_error(key, f"it is nested more than {MAX_NESTING} deep.\nFlatten it.")
         if is_array(value):
-            pieces = _cut(as_array(value), self._bounds(slices, field), pyg_names.is_index(key, place), field)
+            pieces = _cut(value, self._bounds(slices, field), pyg_names.is_index(key, place), field)
             if not is_array(increments) or not (steps := as_array(increments)).any():
                 return pieces
             fits = steps.shape[:1] == (self._count,) and steps.shape[1:] in ((), (*value.shape[:1], 1))
-            if not fits or not {steps.dtype.kind, as_array(value).dtype.kind} <= set("biuf"):
+            if not fits or not {steps.dtype.kind, DTYPES.get(value.dtype, value.dtype).kind} <= set("biuf"):
                 raise _mismatch(field)
             return ((piece - step).astype(piece.dtype) for piece, step in zip(pieces, steps))
         if isinstance(value, SparseTensor) and is_array(slices) and len(slices.shape) == 2:
@@ -249,12 +250,10 @@ def _cut_sparse(joined: SparseTensor, bounds: list[list[int]], field: str) -> It
         yield SparseTensor(joined.layout, own, values[order[start:end]], shape)
 
 
-def _cut(array: np.ndarray, bounds: list[int], last: bool, field: str) -> Iterator[np.ndarray]:
+def _cut(array: np.ndarray | LateTensor, bounds: list[int], last: bool, field: str) -> Iterator[np.ndarray]:
     total = bounds[-1]
-    if array.ndim and array.shape[-1 if last else 0] == total:
-        if last:
-            return (array[..., start:end] for start, end in pairwise(bounds))
-        return (array[start:end] for start, end in pairwise(bounds))
+    if array.shape and array.shape[axis := len(array.shape) - 1 if last else 0] == total:
+        return slices_of(array, bounds, axis)
     if total in array.shape:
         raise _field_error(
             field,

@@ -11,7 +11,7 @@ from graphfeed_protos.text import printable
 
 from ...limits import MAX_DIMENSIONS
 from ...memory import require
-from ..samples import CHUNK_SAMPLES, LateTensor, as_array, damaged
+from ..samples import CHUNK_SAMPLES, SLICED_AT_ONCE, LateTensor, bytes_of, damaged, slices_of
 
 PYTHON_REMEDY = "or build the samples in a Python function and serve it as FILE.py:NAME."
 
@@ -63,11 +63,13 @@ def python_values(array: np.ndarray) -> Any:
 
 
 def rows_of(column: Any) -> Iterable[Any]:
-    column = as_array(column)
-    if not isinstance(column, np.ndarray):
+    if not is_array(column):
         return column
-    if len(column) > CHUNK_SAMPLES:
-        require(8 * len(column))  # an array with no elements can claim any number of rows
+    if (count := column.shape[0]) > CHUNK_SAMPLES:
+        require(8 * count)  # an array with no elements can claim any number of rows
+    if type(column) is LateTensor:
+        step = min(max(SLICED_AT_ONCE * count // max(bytes_of(column), 1), 1), CHUNK_SAMPLES)
+        return (row for part in slices_of(column, [*range(0, count, step), count], 0) for row in rows_of(part))
     if column.dtype.names and column.dtype not in DTYPE_NAMES:
         return dict_rows({name: column[name] for name in column.dtype.names})
     if column.dtype.kind in "OSUT":

@@ -20,12 +20,29 @@ _TABLES = np.array(
 )
 
 
-def crcs_of(starts: np.ndarray, ends: np.ndarray, first_so_far: int) -> np.ndarray:
-    """Between these addresses. The first record goes on from a CRC that covers its earlier bytes."""
+def crcs_of(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Between these addresses."""
     crcs = np.zeros(len(starts), np.uint32)
-    crcs[:1] = first_so_far
     _update(crcs, starts, ends, _TABLES)
     return crcs
+
+
+def followed_by(crc: int, count: int) -> int:
+    """What a part's CRC adds to that of a whole in which `count` bytes follow it. Those of all parts add up by xor."""
+    power = 1 << 23  # x^8, with the lowest power in the highest bit
+    while count:
+        crc = _times(crc, power) if count & 1 else crc
+        power, count = _times(power, power), count >> 1
+    return crc
+
+
+def _times(one: int, other: int) -> int:
+    """Of polynomials, modulo the CRC's."""
+    product = 0
+    for bit in range(31, -1, -1):
+        product ^= other * (one >> bit & 1)
+        other = other >> 1 ^ 0xEDB88320 * (other & 1)
+    return product
 
 
 @compiled

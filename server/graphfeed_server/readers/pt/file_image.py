@@ -1,4 +1,4 @@
-"""A file that is read once, front to back, into memory in which an offset is the file's offset."""
+"""Memory in which an offset is a file's offset. Only the parts that have been read, and not released, cost any."""
 
 import io
 import os
@@ -15,7 +15,7 @@ BLOCK_BYTES = 16 << 20
 class FileImage:
     def __init__(self, file: io.FileIO, progress: Progress) -> None:
         self.size = os.fstat(file.fileno()).st_size
-        self.filled = 0
+        self.filled, self._unread = 0, self.size
         self.progress = progress
         self._file = file
         self._memory = pages.reserve(self.size)
@@ -23,13 +23,18 @@ class FileImage:
         self.bytes = np.frombuffer(self._memory, np.uint8, self.size)
 
     def read_to(self, end: int) -> None:
-        end = min(end, self.size)
-        memory.require_unless_small(end - self.filled)
-        while self.filled < end:
-            self.filled += self._read(self.view[self.filled : min(end, self.filled + BLOCK_BYTES)], self.filled)
+        """From the front."""
+        if (end := min(end, self.size)) > self.filled:
+            self.fill(self.filled, end)
+            self.filled = end
 
-    def read_ahead(self, start: int, count: int) -> bytearray:
-        """Bytes from beyond what has been read, which the image will not hold."""
+    def fill(self, start: int, end: int) -> None:
+        memory.require_unless_small(end - start)
+        while start < end:
+            start += self._read(self.view[start : min(end, start + BLOCK_BYTES)], start)
+
+    def read_apart(self, start: int, count: int) -> bytearray:
+        """Bytes that the image will not hold."""
         memory.require_unless_small(count)
         data, done = bytearray(count), 0
         while done < count:
@@ -43,5 +48,6 @@ class FileImage:
         count = os.preadv(self._file.fileno(), [target], offset)
         if not count:
             raise damaged("it became shorter while it was read")
-        self.progress.read(count)
+        self.progress.read(min(count, self._unread))  # a part that is read again is no progress
+        self._unread -= min(count, self._unread)
         return count

@@ -18,7 +18,7 @@ from .pickle_scan import PickleScanner
 from .stand_ins import LEGACY_MAGIC
 from .storages import Storages
 from .unpickle import unpickle, visit_storages
-from .zip_directory import PICKLE, Records, read_directory
+from .zip_directory import Records, read_directory
 
 ZIP_MAGIC = b"PK\3\4"
 _CHUNK_BYTES = 4 << 20
@@ -51,9 +51,8 @@ def read_pickles(path: Path, sink: Sink, progress: Progress) -> None:
 
 
 def _read_zip(storages: Storages, sink: Sink) -> None:
-    storages.index(read_directory(storages.image))
     scanner = PickleScanner(storages.image.bytes, storages.image)
-    scanner.scan(*storages.read_record(PICKLE))
+    scanner.scan(*storages.index(read_directory(storages.image)))
     _add_object(scanner, storages, sink)
 
 
@@ -65,9 +64,18 @@ def _add_object(scanner: PickleScanner, storages: Storages, sink: Sink) -> None:
 
 
 def _read_legacy(storages: Storages, sink: Sink) -> None:
-    """Five pickles (magic, version, machine, the object, its storages' keys), then each storage after its count."""
-    image = storages.image
-    scanner = PickleScanner(image.bytes, image)
+    scanner = PickleScanner(storages.image.bytes, storages.image)
+    start, records = _legacy_layout(scanner, storages.image)
+    storages.index(records)
+    scanner.scan(start, storages.image.size)
+    _add_object(scanner, storages, sink)
+
+
+def _legacy_layout(scanner: PickleScanner, image: FileImage) -> tuple[int, Records]:
+    """Five pickles (magic, version, machine, the object, its storages' keys), then each storage after its count.
+
+    Returns where the object starts, and the storages.
+    """
     sizes: dict[str, int] = {}
 
     def note_storage(description: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -95,9 +103,7 @@ def _read_legacy(storages: Storages, sink: Sink) -> None:
     if (lengths < 0).any() or end + sum(lengths.tolist()) + 8 * len(lengths) != image.size:
         raise damaged("its size is not that of its tensors")
     positions = end + np.cumsum(lengths + 8) - lengths
-    storages.index(Records(keys, positions, lengths, None, zipped=False, end=image.size))
-    scanner.scan(starts[3], image.size)
-    _add_object(scanner, storages, sink)
+    return starts[3], Records(keys, positions, lengths, None, zipped=False, end=image.size)
 
 
 def _read_plain(image: FileImage, sink: Sink) -> None:

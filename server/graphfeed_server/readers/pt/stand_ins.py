@@ -20,7 +20,8 @@ from graphfeed_protos.text import printable
 
 from ..layouts.pyg_joined import SavedBatch
 from ..samples import Graph, HeteroGraph, LateTensor, OrderedFields, SparseTensor, as_array, keeps_as_saved
-from .storages import Storages, view_of
+from .storages import Storages
+from .views import require_room_for, view_of
 
 LEGACY_MAGIC = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"
 # Set where a user's function, which may call the methods of a Batch, can be given a real one.
@@ -223,6 +224,7 @@ def _tensor_builder(storages: Storages | None) -> Callable[..., Any]:
             tensor: Any = new(LateTensor, (storages, dtype, shape, (storage[2], offset, strides)))
         else:
             tensor = view_of(storage.view(np.uint8), DTYPES[dtype] if dtype else storage.dtype, offset, shape, strides)
+            require_room_for(tensor, storage)
         return _with_lazy_signs(tensor, flags) if flags else tensor
 
     return build

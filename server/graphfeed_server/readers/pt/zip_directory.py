@@ -39,7 +39,7 @@ def read_directory(image: FileImage) -> Records:
     count, size, start = _find_directory(image)
     if start + size > image.size or count * _ENTRY_BYTES > size:
         raise damaged("its zip directory does not fit in it")
-    directory = np.frombuffer(image.read_ahead(start, size), np.uint8)
+    directory = np.frombuffer(image.read_apart(start, size), np.uint8)
     keys, positions, sizes = (np.empty(count, np.int64) for _ in range(3))
     crcs = np.empty(count, np.uint32)
     problem = _parse_entries(directory, keys, positions, sizes, crcs, *_NAMES)
@@ -67,7 +67,7 @@ def _find_directory(image: FileImage) -> tuple[int, int, int]:
     zip64_bytes = _ZIP64_END.size + _ZIP64_LOCATOR_BYTES
     for comment_bytes in (0, 0xFFFF):
         length = min(image.size, zip64_bytes + _END.size + comment_bytes)
-        tail = image.read_ahead(image.size - length, length)
+        tail = image.read_apart(image.size - length, length)
         end = tail.rfind(b"PK\5\6", 0, max(0, length - _END.size + 4))
         if end >= zip64_bytes and tail.startswith(b"PK\6\6", end - zip64_bytes):
             return _ZIP64_END.unpack_from(tail, end - zip64_bytes)[1:]
