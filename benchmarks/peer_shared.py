@@ -1,4 +1,7 @@
-"""Flat tensors in shared memory, which torch.multiprocessing hands to the ranks that it spawns without a copy."""
+"""Flat tensors in shared memory, which torch.multiprocessing hands to the ranks that it spawns without a copy.
+
+They are gathered through numpy views, which takes less time than `index_select`.
+"""
 
 from collections.abc import Iterable
 from typing import Any

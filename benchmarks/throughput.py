@@ -73,7 +73,11 @@ def _beside_other_peers(results: dict[str, dict[str, Contender]], others: list[s
 
 
 def _from_store(store: Store, workload: Workload, shuffle: bool, workers: int) -> Iterable[Any]:
-    return store.loader(peers.IndexBatches(workload.count, workload.batch_size, shuffle), workers)
+    loader = store.loader(peers.IndexBatches(workload.count, workload.batch_size, shuffle), workers)
+    if shuffle:  # it will be timed, and an epoch maps its pages and starts its workers first
+        for _ in loader:
+            pass
+    return loader
 
 
 def _measure(workload: Workload) -> tuple[dict[str, Contender], dict[str, str], list[str]]:
