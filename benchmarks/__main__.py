@@ -8,13 +8,14 @@ from pathlib import Path
 
 import torch
 
-from . import against, corners, formats, loading, own_code, peer_memory, scale, throughput, training
+from . import against, corners, formats, loading, own_code, peer_memory, scale, sizes, throughput, training
 from .workloads import FOLDER
 
 SECTIONS = (
     "throughput",
     "own-code",
     "loading",
+    "sizes",
     "peer-memory",
     "formats",
     "scale",
@@ -47,6 +48,7 @@ def main() -> None:
         "throughput": lambda: throughput.run(arguments.chart),
         "own-code": own_code.run,
         "loading": loading.run,
+        "sizes": sizes.run,
         "peer-memory": peer_memory.run,
         "formats": formats.run,
         "scale": scale.run_sizes,

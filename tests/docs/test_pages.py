@@ -19,6 +19,7 @@ from support.servers import ROOT, load, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.S | re.M)
+_PEAK = r"[\d.]+ MB(?= of RAM at its peak)"  # it depends on the machine
 
 
 def blocks(page):
@@ -49,7 +50,8 @@ def test_a_session_gives_the_output_that_is_shown(page, tmp_path):
             (tmp_path / text.splitlines()[0].removeprefix("# ")).write_text(text)
         for command, shown in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", text, re.M) if language == "console" else ():
             done = run(*shlex.split(command), cwd=tmp_path, check=False)
-            assert (done.stderr if done.returncode else done.stdout) == shown, command
+            found = done.stderr if done.returncode else done.stdout
+            assert re.sub(_PEAK, "", found) == re.sub(_PEAK, "", shown), command
             commands += 1
     assert commands
 

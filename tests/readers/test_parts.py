@@ -94,7 +94,7 @@ def test_a_bad_sample_is_named_with_its_part():
 
 @pytest.mark.parametrize("is_file", [True, False])
 def test_parts_share_equal_tensors(is_file, tmp_path):
-    proteins = [torch.full((1000, 10), float(at)) for at in range(10)]
+    proteins = [torch.rand(1000, 10) for _ in range(10)]
 
     def pairs(count):
         return [

@@ -155,7 +155,7 @@ def test_inspect_says_why():
     graph = HeteroData({"a": {"x": torch.ones(2, 1)}, ("a", "to", "a"): {"edge_index": tensor([[0], [1]])}})
     source = saved([{"graph": graph, "pair": GRAPHS[n], "ids": [1] * n, "tag": "t", "w": [1.0]} for n in (1, 2)])
     lines = data_server("inspect", source, "--rule", "w=concat").stdout.splitlines()
-    why = {line.split()[0]: line[lines[1].index("why") :] for line in lines[2:]}
+    why = {line.split()[0]: line[lines[1].index("why") :] for line in lines[2:-1]}
     assert why == {
         "graph.a.x": "PyG joins it so",
         "graph.a__to__a.edge_index": "PyG offsets it; offset by the nodes of graph.a.x",

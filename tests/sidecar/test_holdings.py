@@ -185,7 +185,7 @@ def test_forked_children_read_by_either_transport_even_during_a_grpc_stream(serv
 
 def test_no_write_reaches_the_store(server):
     holding = ask(server, server.files["plain"])
-    data = holding.outline.store.root.children["x"].forms[0].data
+    data = holding.outline.store.root.children["x"].forms[0].data.codes
     with pytest.raises(ValueError, match="WRITEABLE"):
         data.flags.writeable = True
     with raw_call(server, "Outline", pb.OutlineRequest(dataset="plain")) as connection:
@@ -319,11 +319,12 @@ def test_a_worker_that_is_spawned_after_the_server_has_gone_maps_the_same_memory
 
 def test_batches_work_where_the_store_cannot_be_shared():
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    datasets = load(saved([{"row": torch.full((1 << 20,), at + 0.5)} for at in range(12)]))
+    rows = torch.rand(12, 1, 1 << 20)
+    datasets = load(saved([{"row": row[0].clone()} for row in rows]))
     resource.setrlimit(resource.RLIMIT_FSIZE, (40 << 20, limits[1]))  # room for a ring, and not for the store
     try:
         with serve_loaded(*datasets) as served, served.dataset(None, 1) as dataset:
-            assert [float(batch["row"].mean()) for batch in dataset] == [at + 0.5 for at in range(12)]
+            assert torch.equal(torch.stack([batch["row"] for batch in dataset]), rows)
             with pytest.raises(GraphFeedError, match="`ulimit -f`"):
                 holding_of_dataset(Address(served.address), "", "", "shm", 30)
     finally:

@@ -58,7 +58,8 @@ def test_a_limit_that_is_no_size_is_named(monkeypatch):
 @pytest.mark.slow
 def test_data_over_the_limit_is_refused_then_packed_and_mapped(tmp_path, monkeypatch):
     monkeypatch.setenv(memory.LIMIT_VARIABLE, "240M")
-    source = saved([{"x": torch.full((2**18,), at, dtype=torch.float32)} for at in range(256)])
+    rows = torch.rand(256, 2**18)
+    source = saved([{"x": row.clone()} for row in rows])
     folder = tmp_path / "pack"
     assert_says(data_server("inspect", source, check=False).stderr, source, "does not fit", "--mmap")
     data_server("pack", source, folder)
@@ -67,7 +68,7 @@ def test_data_over_the_limit_is_refused_then_packed_and_mapped(tmp_path, monkeyp
     with Server(folder, "--mmap") as server:
         seen = []
         for batch in server.dataset(None, 4, shuffle=True):
-            assert (batch["x"] == batch["sample_index"][:, None]).all()
+            assert torch.equal(batch["x"], rows[batch["sample_index"]])
             seen += batch["sample_index"].tolist()
     assert sorted(seen) == list(range(256))
     for path in folder.iterdir():

@@ -33,8 +33,8 @@ def inspect_source(request: LoadRequest, limit: int | None, as_json: bool) -> No
         (held,) = loader.held
         found = {"parts": facts} if datasets else {"contents": [row._asdict() for row in rows_of(held.outline)]}
         is_whole = "" in loader.by_source[held.source]
-        found = facts[0] if is_whole else {"name": held.source.name, **found, "notes": held.notes}
-        print(json.dumps(found | {"peak_bytes": peak}, indent=2))
+        answer = facts[0] if is_whole else {"name": held.source.name, **found, "notes": held.notes}
+        print(json.dumps({**answer, "peak_bytes": peak}, indent=2))
         return
     print("\n".join(summaries(loader, explains=True)))
     for dataset in partial:
