@@ -102,7 +102,7 @@ def test_stored_tensors_are_loaded_only_to_be_cut():
             return X
 
     storages = Storages()
-    tensor = LateTensor(storages, "float32", (3, 2), None)
+    tensor = LateTensor(storages, "float32", (3, 2))
     shorter = tensor._replace(shape=(2, 2))
     for container in ([tensor, shorter], {"P1": tensor, "P2": shorter}, {1: tensor, 2: shorter}):
         assert samples_of(container) == [tensor, shorter]

@@ -90,7 +90,10 @@ class LateTensor(NamedTuple):
     source: "LateSource"
     dtype: str
     shape: tuple[int, ...]
-    where: Any  # only the source knows what this means
+    # Where it lies, which only the source can make use of.
+    storage: Any = None
+    offset: int = 0
+    strides: tuple[int, ...] = ()
 
 
 class LateSource(Protocol):

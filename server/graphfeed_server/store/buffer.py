@@ -12,6 +12,7 @@ import numpy as np
 import xxhash
 
 from .. import memory, pages
+from .seen_values import SeenValues
 
 BYTE = np.dtype(np.uint8)
 _CHECK_EVERY = 16 << 20
@@ -44,7 +45,7 @@ class Allocator:
 class Appender(ABC):
     def __init__(self) -> None:
         self.size = 0
-        self._known: dict[int, int] = {}
+        self._seen = SeenValues()
 
     @abstractmethod
     def write(self, item: bytes | memoryview) -> int:
@@ -58,20 +59,16 @@ class Appender(ABC):
         lengths = list(map(len, items))
         if max(lengths) < share_from:
             return list(accumulate(lengths[:-1], initial=self.write(b"".join(items))))
-        starts = []
-        for item in items:
-            if len(item) < share_from:
-                starts.append(self.write(item))
-                continue
-            digest = xxhash.xxh3_128_intdigest(item)
-            if digest not in self._known:
-                self._known[digest] = self.write(item)
-            starts.append(self._known[digest])
+        hashes = b"".join([xxhash.xxh3_128_digest(item) for item in items if len(item) >= share_from])
+        starts = self._seen.starts(hashes, lengths, share_from, self.size)
+        for item, start in zip(items, starts):
+            if start == self.size:
+                self.write(item)
         return starts
 
     def seal(self) -> None:
         """Nothing more will be appended."""
-        self._known = {}
+        self._seen = SeenValues()
 
 
 class Buffer(Appender):

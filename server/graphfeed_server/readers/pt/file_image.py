@@ -25,11 +25,11 @@ class FileImage:
     def read_to(self, end: int) -> None:
         """From the front."""
         if (end := min(end, self.size)) > self.filled:
+            memory.require_unless_small(end - self.filled)
             self.fill(self.filled, end)
             self.filled = end
 
     def fill(self, start: int, end: int) -> None:
-        memory.require_unless_small(end - start)
         while start < end:
             start += self._read(self.view[start : min(end, start + BLOCK_BYTES)], start)
 

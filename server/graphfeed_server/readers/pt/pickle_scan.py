@@ -23,6 +23,7 @@ _MAX_DEPTH = 4 * MAX_NESTING  # an object takes about four levels of a pickle
 _FREE_ITEMS, _ITEMS_PER_BYTE = 2.0**24, 1000.0
 _PIECE_BYTES = 128 << 10
 _CHECK_BYTES = 512 << 10
+_SMALL_MEMO = 1 << 16
 
 # What an opcode does. One bit each, because numba's `in` is slow.
 _INVALID = 0
@@ -108,6 +109,8 @@ class PickleScanner:
             else:
                 raise _refusal(outcome, int(state[_AT]))
         self._range, self._first, self._puts = (start, int(state[_AT])), int(state[_FIRST]), int(state[_PUTS])
+        if self._puts > _SMALL_MEMO:  # the rewrite needs only the reads
+            self._memo = np.zeros(self._memo.shape, np.float32)
         _, depth, memo_index, _ = self._stack[0]
         is_list = self._data[self._first] == _EMPTY_LIST and not state[_REBUILT] and state[_LENGTH] > FEW_PARTS
         self.is_long_list_of_containers = (

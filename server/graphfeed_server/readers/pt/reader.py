@@ -2,6 +2,7 @@
 
 import io
 import pickle
+from array import array
 from pathlib import Path
 from typing import Any
 
@@ -76,13 +77,14 @@ def _legacy_layout(scanner: PickleScanner, image: FileImage) -> tuple[int, Recor
 
     Returns where the object starts, and the storages.
     """
-    sizes: dict[str, int] = {}
+    named, sizes = array("q"), array("q")
 
     def note_storage(description: tuple[Any, ...]) -> tuple[Any, ...]:
         _, dtype, key, _device, count, view = description
         if view is not None:
             raise LoadError("it was saved by a torch older than 0.4.\nLoad it with torch, and save it again.")
-        sizes[key] = count * DTYPES[dtype].itemsize
+        named.append(int(key))
+        sizes.append(count * DTYPES[dtype].itemsize)
         return description
 
     end, starts = 0, []
@@ -96,11 +98,14 @@ def _legacy_layout(scanner: PickleScanner, image: FileImage) -> tuple[int, Recor
     try:
         if not parts[2]["little_endian"]:
             raise LoadError("it was saved on a big-endian machine.\nLoad it with torch here, and save it again.")
-        keys = np.array([int(key) for key in parts[4]], np.int64)
-        lengths = np.array([sizes[key] for key in parts[4]], np.int64)
+        keys = np.fromiter(map(int, parts.pop()), np.int64)
+        rising, first = np.unique(np.frombuffer(named, np.int64), return_index=True)
+        if (rising[found := rising.searchsorted(keys)] != keys).any():
+            raise KeyError
+        lengths = np.frombuffer(sizes, np.int64)[first[found]]
     except (TypeError, ValueError, KeyError, OverflowError, IndexError):
         raise damaged("its list of storages is broken") from None
-    if (lengths < 0).any() or end + sum(lengths.tolist()) + 8 * len(lengths) != image.size:
+    if (lengths < 0).any() or end + lengths.sum(dtype=np.float64) + 8 * len(lengths) != image.size:
         raise damaged("its size is not that of its tensors")
     positions = end + np.cumsum(lengths + 8) - lengths
     return starts[3], Records(keys, positions, lengths, None, zipped=False, end=image.size)

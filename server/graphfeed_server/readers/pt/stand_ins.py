@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ LEGACY_MAGIC = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"
 # Set where a user's function, which may call the methods of a Batch, can be given a real one.
 NEEDS_REAL_BATCHES = ContextVar("NEEDS_REAL_BATCHES", default=False)
 
+_SHARED_SHAPES = 1 << 14
 _STORAGE_DTYPES = {
     **{"Float": "float32", "Double": "float64", "Half": "float16", "BFloat16": "bfloat16"},
     **{"Long": "int64", "Int": "int32", "Short": "int16", "Char": "int8", "Byte": "uint8", "Bool": "bool"},
@@ -202,8 +204,9 @@ def _sparse(layout: str, parts: tuple[Any, ...]) -> SparseTensor:
     return SparseTensor.from_compressed(layout[-3:], pointers, plain, values, tuple(parts[3]))
 
 
-def _tensor_builder(storages: Storages | None) -> Callable[..., Any]:
-    new = tuple.__new__
+def _tensor_builder(storages: Storages | None, *, are_kept: bool) -> Callable[..., Any]:
+    """Tensors that `are_kept` until the whole pickle is read share their equal parts, which halves their memory."""
+    new, shared = tuple.__new__, lru_cache(_SHARED_SHAPES)(lambda numbers: numbers)
 
     def build(
         storage: Any,
@@ -221,7 +224,10 @@ def _tensor_builder(storages: Storages | None) -> Callable[..., Any]:
         if type(storage) is tuple and storages:
             if (dtype := dtype or storage[1]) not in DTYPES:
                 raise ValueError("a tensor has no known dtype")
-            tensor: Any = new(LateTensor, (storages, dtype, shape, (storage[2], offset, strides)))
+            key = storage[2]
+            if are_kept:
+                shape, key, strides = shared(shape), int(key), shared(strides)
+            tensor: Any = new(LateTensor, (storages, dtype, shape, key, offset, strides))
         else:
             tensor = view_of(storage.view(np.uint8), DTYPES[dtype] if dtype else storage.dtype, offset, shape, strides)
             require_room_for(tensor, storage)
@@ -283,7 +289,7 @@ _NAMES = {
 }
 
 
-def stand_in(module: str, name: str, storages: Storages | None) -> Any:
+def stand_in(module: str, name: str, storages: Storages | None, *, are_kept: bool) -> Any:
     current = module.replace("numpy._core", "numpy.core").replace("__builtin__", "builtins")
     path = f"{current.replace('copy_reg', 'copyreg')}.{name}"
     if function := _FUNCTIONS.get(path):
@@ -293,9 +299,9 @@ def stand_in(module: str, name: str, storages: Storages | None) -> Any:
     if path in _NAMES or (module == "torch" and name in DTYPES):
         return name
     if path in ("torch._utils._rebuild_tensor", "torch._utils._rebuild_tensor_v2"):
-        return _tensor_builder(storages)
+        return _tensor_builder(storages, are_kept=are_kept)
     if path == "torch._utils._rebuild_tensor_v3":
-        build = _tensor_builder(storages)
+        build = _tensor_builder(storages, are_kept=are_kept)
         return lambda *args: build(*args[:6], args[7] if len(args) > 7 else None, args[6])
     if (storage := _STORAGE_CLASS.fullmatch(path)) and storage[1] in _STORAGE_DTYPES:
         return _STORAGE_DTYPES[storage[1]]

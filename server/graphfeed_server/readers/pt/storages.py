@@ -18,6 +18,7 @@ from graphfeed_protos.dtypes import DTYPES
 from graphfeed_protos.errors import LoadError
 
 from ... import memory
+from ...limits import MAX_DIMENSIONS
 from ...native import address_of
 from ..samples import LateTensor, Room, TensorArray, damaged
 from .checks import HEADER_BYTES
@@ -70,11 +71,12 @@ class Storages:
 
     def part(self, tensor: LateTensor, axis: int, start: int, end: int) -> LateTensor:
         self._views([tensor])
-        (key, offset, strides), shape = tensor.where, tensor.shape
-        shape = (*shape[:axis], end - start, *shape[axis + 1 :])
-        return LateTensor(self, tensor.dtype, shape, (key, offset + start * strides[axis], strides))
+        shape = (*tensor.shape[:axis], end - start, *tensor.shape[axis + 1 :])
+        return tensor._replace(shape=shape, offset=tensor.offset + start * tensor.strides[axis])
 
     def array(self, tensor: LateTensor) -> TensorArray:
+        if (whole := self._whole_record(tensor)) is not None:
+            return whole
         record, view = self._view(tensor)
         start, size = int(self._window.checks.starts[record]), int(self._records.sizes[record])
         require_room_for(view, self.image.bytes[start : start + size])
@@ -105,8 +107,8 @@ class Storages:
 
     def _views(self, tensors: Sequence[LateTensor]) -> Views:
         """Checks once that the tensors lie within their storages; all later steps trust that."""
-        _, _, shapes, places = zip(*tensors)
-        (keys, offsets, strides), ndim = zip(*places), len(shapes[0])
+        _, _, shapes, keys, offsets, strides = zip(*tensors)
+        ndim = len(shapes[0])
         try:
             if set(map(len, strides)) != {ndim}:
                 raise ValueError
@@ -122,6 +124,29 @@ class Storages:
             raise damaged("a tensor has a broken description") from None
         check_bounds(views, self._records.sizes[records] // DTYPES[tensors[0].dtype].itemsize)
         return views
+
+    def _whole_record(self, tensor: LateTensor) -> TensorArray | None:
+        """A copy, if it is a small record from end to end. Most are, and the general way takes ten times as long."""
+        dtype, shape, size = DTYPES[tensor.dtype], tensor.shape, 1
+        if tensor.offset or not len(tensor.strides) == len(shape) <= MAX_DIMENSIONS:
+            return None
+        for length, step in zip(reversed(shape), reversed(tensor.strides)):
+            if length < 1 or (step != size and length > 1):
+                return None
+            size *= length
+        try:
+            key = int(tensor.storage)
+            if key < 0 or self._sorted_keys.item(found := self._sorted_keys.searchsorted(key)) != key:
+                return None
+        except (TypeError, ValueError, OverflowError, IndexError):
+            return None
+        record, size = self._by_key.item(found), size * dtype.itemsize
+        start = self._window.checks.starts.item(record)  # 0 until its header has been read
+        if not start or size > BLOCK or size != self._records.sizes.item(record):
+            return None
+        copy = TensorArray(shape, dtype, self._window.bytes_between(start, start + size)).copy()
+        self._raise_if_corrupt()
+        return copy
 
     def _view(self, tensor: LateTensor) -> tuple[int, TensorArray]:
         """Its record, and a view of the image, which may not hold those bytes."""

@@ -3,6 +3,7 @@
 import io
 import pickle
 from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -35,7 +36,8 @@ def unpickle(
 
 def visit_storages(scanner: PickleScanner, visit: Callable[[Any], Any]) -> None:
     """Runs the pickle that was scanned last only for the storages that it names. It can be scanned again."""
-    _load(_StorageVisitor(scanner.pieces(into_sink=False, release=False), None, None, visit))
+    sink: Any = SimpleNamespace(add=lambda _: None) if scanner.is_long_list_of_containers else None
+    _load(_StorageVisitor(scanner.pieces(into_sink=sink is not None, release=False), sink, None, visit))
 
 
 def _load(unpickler: pickle.Unpickler) -> Any:
@@ -57,13 +59,13 @@ class _Unpickler(pickle.Unpickler):
     ) -> None:
         self.persistent_load = on_storage  # type: ignore[method-assign]
         super().__init__(io.BufferedReader(_Pieces(pieces), 1 << 16), encoding="latin1")
-        self._sink, self._storages = sink, storages
+        self._sink, self._storages, self._streams = sink, storages, sink is not None
 
     def find_class(self, module: str, name: str) -> Any:
         if self._sink and (module, name) == SINK_GLOBAL:
             sink, self._sink = self._sink, None
             return _ListStandIn(sink)
-        return stand_in(module, name, self._storages)
+        return stand_in(module, name, self._storages, are_kept=not self._streams)
 
 
 class _StorageVisitor(_Unpickler):

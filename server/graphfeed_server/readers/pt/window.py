@@ -5,7 +5,7 @@ from concurrent.futures import Executor, Future
 
 import numpy as np
 
-from ... import pages
+from ... import memory, pages
 from .checks import HEADER_BYTES, RecordChecks
 from .file_image import FileImage
 from .zip_directory import Records
@@ -48,6 +48,8 @@ class Window:
         fresh = [block for block in missing if not self._is_read[block]]
         if len(wanted) > _MOST_BLOCKS:  # the rows of a transposed matrix would have it read again and again
             self._most += len(missing) - len(fresh)
+        if max(self._most, len(wanted)) > _MOST_BLOCKS:
+            memory.require(len(missing) * BLOCK)
         for start, end in self._ranges(missing):
             self._image.fill(start, end)
         self._is_read[fresh] = True
@@ -60,6 +62,8 @@ class Window:
     def bytes_between(self, start: int, end: int) -> np.ndarray:
         """Valid until the next call. Samples in a random order would otherwise each read a block again."""
         blocks = range(start // BLOCK, -(-end // BLOCK))
+        if len(blocks) == 1 and blocks.start == next(reversed(self._held), None):
+            return self._image.bytes[start:end]
         is_held = all(block < self._first or block in self._held for block in blocks)
         if not is_held and self._is_read[blocks.start : blocks.stop].all():
             return np.frombuffer(self._image.read_apart(start, end - start), np.uint8)
