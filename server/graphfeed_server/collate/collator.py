@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from mmap import PAGESIZE
 
 import numpy as np
 
@@ -14,7 +15,6 @@ from ..native import address_of
 from ..plan.steps import Share
 from ..rules.schema import FIRST_STORED
 from . import kernel
-from .cache_lines import LINE
 from .convert import SCRATCH_BYTES
 from .join import STAGE_BYTES
 from .operations import OPERATION_FIELDS
@@ -83,8 +83,9 @@ class _Workspace:
         capacities = np.zeros(FIRST_STORED + table.shape[1], np.int64)
         for column, capacity in static.capacities.items() if static else ():
             capacities[column] = capacity
-        self._stage = np.zeros(LINE + STAGE_BYTES + SCRATCH_BYTES, np.uint8)
-        stage = address_of(self._stage) // LINE * LINE + LINE
+        # Within one page. Lines that straddle two took up to twice as long for a whole batch on an AMD EPYC.
+        self._stage = np.zeros(PAGESIZE + STAGE_BYTES + SCRATCH_BYTES, np.uint8)
+        stage = address_of(self._stage) // PAGESIZE * PAGESIZE + PAGESIZE
         self._constants = np.array(
             [address_of(table), table.itemsize, self._graphs, stage, stage + STAGE_BYTES, kernel.WHOLE], np.int64
         )

@@ -1,13 +1,13 @@
 """Joins the samples' runs end to end. Nearly all of a graph batch's bytes go through here.
 
-Memory sets the pace, in three ways. Runs lie at random, so a cursor prefetches well ahead of the copy. They are
+Memory sets the pace, in three ways. Runs lie at random, so each is prefetched well ahead of its copy. They are
 short, so each is written as whole lines into a small stage, where the next run overwrites the excess. And writing
 a line normally reads it first, so the stage of a large batch is flushed past the cache.
 """
 
 import numpy as np
 
-from ..native import compiled, prefetch
+from ..native import compiled, load64, prefetch
 from .cache_lines import LINE, copy_line, fill_line, stream_line
 from .convert import COPY, OVERREAD, convert, convert_lines
 from .operations import (
@@ -32,9 +32,9 @@ from .operations import (
     WIDTH,
 )
 
-_PIECE = 1024
-STAGE_BYTES = 2 * _PIECE + 2 * LINE
-_LINES_AHEAD = 48
+_FLUSH_FROM, _PIECE = 768, 2048  # bytes in the stage, and those that a run adds at a time
+STAGE_BYTES = _FLUSH_FROM + _PIECE + 2 * LINE
+_BYTES_AHEAD, _MOST_RUNS_AHEAD = 2048, 16
 
 
 @compiled
@@ -49,57 +49,91 @@ def join(
     streams: bool,
 ) -> None:
     """Graphs from `members` on are filler: zeros, and edges that loop on their graph's first node."""
-    kind, conversion, source, end = operation[KIND], operation[CONVERSION], operation[SOURCE], operation[SOURCE_END]
-    starts, lengths = operation[START], operation[LENGTH]
+    kind, conversion, end, shift = operation[KIND], operation[CONVERSION], operation[SOURCE_END], operation[SHIFT]
+    starts, lengths = _column(gathered, operation[START]), _column(gathered, operation[LENGTH])
     # The bytes of an element in the batch and in the store. What is only copied is counted in bytes.
     is_copy = conversion == COPY and kind != BATCH
     wide, narrow = (1, 1) if is_copy else (operation[ITEMSIZE], operation[SOURCE_ITEMSIZE])
     step, stored = narrow * operation[STRIDE], 0 if kind == BATCH else members
     per_length = operation[LENGTH + 1] * operation[WIDTH] * (operation[ITEMSIZE] // wide)
     per_start, per_piece = operation[START + 1] * operation[SOURCE_ITEMSIZE], _PIECE // wide
-    values, shift, staged = operation[VALUES], operation[SHIFT], 0
+    lead = _runs_ahead(lengths, stored, per_length * step, shift)
+    staged = 0
     for row in range(operation[ROWS]):
-        nodes = operation[OTHER_NODES] if row % operation[ENDS] else operation[FIRST_NODES]
+        nodes = _column(gathered, operation[OTHER_NODES] if row % operation[ENDS] else operation[FIRST_NODES])
         # A sample's rows rest one after another, or else interleaved.
-        first, rows_before = (source, row) if step == narrow else (source + row * narrow, 0)
-        increment = ahead = cursor = cursor_end = 0
-        wanted = _LINES_AHEAD * LINE
-        for member in range(members if kind == BLOBS else graphs):
-            left = gathered[lengths, member] * per_length
-            run = first + gathered[starts, member] * per_start + rows_before * left * step
-            wanted += LINE
-            while left:
-                count = min(left, per_piece)
-                if member < stored:
-                    wanted += count * step >> shift
-                    while wanted > 0:
-                        if cursor < cursor_end:
-                            prefetch(cursor)
-                            cursor, wanted = cursor + LINE, wanted - LINE
-                        elif ahead < members:
-                            size = gathered[lengths, ahead] * per_length * step
-                            cursor = first + gathered[starts, ahead] * per_start + rows_before * size
-                            cursor, cursor_end, ahead = cursor >> shift & -LINE, cursor + size >> shift, ahead + 1
-                        else:
-                            break
-                    if run + count * step + OVERREAD <= end:  # nearly always, and it spares a call
-                        convert_lines(conversion, stage + staged, run, count, values + increment)
-                    else:
-                        convert(
-                            conversion, stage + staged, wide, run, step, count, values + increment, end, shift, scratch
-                        )
-                else:
-                    for at in range(staged, staged + count * wide, LINE):
-                        fill_line(stage + at, increment if wide == 8 else increment | increment << 32)
-                run, left, staged = run + count * step, left - count, staged + count * wide
-                if staged >= _PIECE:
-                    whole = staged & -LINE
-                    _flush(out, stage, whole, streams)
-                    copy_line(stage, stage + whole)
-                    out, staged = out + whole, staged - whole
-            increment += 1 if kind == BATCH else gathered[nodes, member] if kind == INDEX else 0
+        first, rows_before = (operation[SOURCE], row) if step == narrow else (operation[SOURCE] + row * narrow, 0)
+        given, counts_nodes = operation[VALUES], -1 if kind == INDEX else 0
+        for member in range(-lead, stored):
+            if member + lead < stored:
+                size = load64(lengths, member + lead) * per_length * step
+                run = first + load64(starts, member + lead) * per_start + rows_before * size
+                _prefetch(run >> shift, min(size >> shift, _BYTES_AHEAD))
+            if member < 0:
+                continue
+            left = load64(lengths, member) * per_length
+            run = first + load64(starts, member) * per_start + rows_before * left * step
+            while left > per_piece or (left and run + left * step + OVERREAD > end):
+                count = min(left, per_piece // 2)
+                beyond = (left * step >> shift) - _BYTES_AHEAD
+                if beyond > 0:
+                    _prefetch((run >> shift) + _BYTES_AHEAD, min(beyond, count * step >> shift))
+                convert(conversion, stage + staged, wide, run, step, count, given, end, shift, scratch)
+                run, left = run + count * step, left - count
+                out, staged = _flush_if_full(out, stage, staged + count * wide, streams)
+            convert_lines(conversion, stage + staged, run, left, given)
+            out, staged = _flush_if_full(out, stage, staged + left * wide, streams)
+            given += load64(nodes, member) & counts_nodes
+        for member in range(stored, members if kind == BLOBS else graphs):
+            number = member if kind == BATCH else given & counts_nodes
+            word = number if wide == 8 else number | number << 32
+            out, staged = _fill(out, stage, staged, load64(lengths, member) * per_length * wide, word, streams)
+            given += load64(nodes, member) & counts_nodes
     fill_line(stage + staged, 0)
     _flush(out, stage, staged, streams)
+
+
+@compiled
+def _fill(out: int, stage: int, staged: int, size: int, word: int, streams: bool) -> tuple[int, int]:
+    for done in range(0, size, _PIECE):
+        count = min(size - done, _PIECE)
+        for at in range(staged, staged + count, LINE):
+            fill_line(stage + at, word)
+        out, staged = _flush_if_full(out, stage, staged + count, streams)
+    return out, staged
+
+
+@compiled
+def _column(gathered: np.ndarray, column: int) -> int:
+    return np.int64(gathered.ctypes.data) + column * gathered.strides[0]
+
+
+@compiled
+def _runs_ahead(lengths: int, members: int, per_length: int, shift: int) -> int:
+    """So many that about `_BYTES_AHEAD` are on their way, to judge by the first."""
+    seen, total = min(members, 16), 0
+    for member in range(seen):
+        total += (load64(lengths, member) * per_length >> shift) + LINE
+    return min(seen * _BYTES_AHEAD // max(total, 1) + 1, _MOST_RUNS_AHEAD)
+
+
+@compiled
+def _prefetch(start: int, size: int) -> None:
+    """The first and last lines apart, so that a short run takes no loop, whose end would be mispredicted."""
+    prefetch(start)
+    for at in range(start + LINE, start + size - 1, LINE):
+        prefetch(at)
+    prefetch(start + size - 1)
+
+
+@compiled
+def _flush_if_full(out: int, stage: int, staged: int, streams: bool) -> tuple[int, int]:
+    if staged >= _FLUSH_FROM:
+        whole = staged & -LINE
+        _flush(out, stage, whole, streams)
+        copy_line(stage, stage + whole)
+        out, staged = out + whole, staged - whole
+    return out, staged
 
 
 @compiled
@@ -109,5 +143,5 @@ def _flush(out: int, stage: int, size: int, streams: bool) -> None:
             stream_line(out + at, stage + at)
     else:
         for at in range(0, size, LINE):
-            prefetch(out + at + 2 * _PIECE)
+            prefetch(out + at + _PIECE)
             copy_line(out + at, stage + at)
