@@ -21,7 +21,8 @@ from .operations import OPERATION_FIELDS
 from .program import Program
 
 MOST_AT_ONCE = 64
-# One core reads only a fraction of what memory can deliver. But waking a second costs as much as a small batch.
+# One core reads only a fraction of what memory can deliver. But waking a second costs as much as a small batch,
+# and even whole groups of those came more slowly with it.
 PAIR_FROM_BYTES = 1 << 20 if len(os.sched_getaffinity(0)) > 1 else 1 << 62
 
 

@@ -24,6 +24,7 @@ from .streams import Stream, Streams
 
 _FEWEST_SLOTS = 6  # the trainer's last two batches, two on their way to a GPU, and two ahead
 _RING_BYTES = 24 << 20  # small batches get more slots, so that they can go in groups, with fewer wake-ups
+_BYTES_FOR_EACH_CORE = 6 << 20  # at a time, so that waking it and waiting for it cost little
 
 
 class RingStream:
@@ -52,9 +53,14 @@ class RingStream:
                 self._handle(frame)
             while planning := feed.plan_ready():
                 background.wait(planning, lambda: connection.send([frames.HEARTBEAT], None))
-            # Large batches go two at a time, on two cores, only while the trainer is the one that waits.
             is_ahead = is_ahead and len(self._free) <= self._group + 1
-            self._send_batches(1 if is_ahead and self._slot_bytes >= PAIR_FROM_BYTES else self._group)
+            self._send_batches(self._most_at_once(is_ahead))
+
+    def _most_at_once(self, is_ahead: bool) -> int:
+        """Large batches go several at a time, on two cores, only while the trainer is the one that waits."""
+        if self._slot_bytes < PAIR_FROM_BYTES:
+            return self._group
+        return 1 if is_ahead else max(self._group, _BYTES_FOR_EACH_CORE // self._slot_bytes * 2)
 
     def _send_batches(self, most: int) -> None:
         feed, free = self._feed, self._free
