@@ -173,7 +173,7 @@ class ColumnReply(_message.Message):
     def __init__(self, dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class StreamRequest(_message.Message):
-    __slots__ = ("protocol_version", "dataset", "fingerprint", "batch_size", "budget", "token_budget", "shuffle", "seed", "tail", "rank", "world_size", "fields", "format", "subset", "weights", "draws", "start", "job", "pid", "follow_batch")
+    __slots__ = ("protocol_version", "dataset", "fingerprint", "batch_size", "budget", "token_budget", "shuffle", "seed", "tail", "rank", "world_size", "fields", "format", "subset", "weights", "draws", "start", "job", "pid", "follow_batch", "takes_groups")
     PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
     DATASET_FIELD_NUMBER: _ClassVar[int]
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
@@ -194,6 +194,7 @@ class StreamRequest(_message.Message):
     JOB_FIELD_NUMBER: _ClassVar[int]
     PID_FIELD_NUMBER: _ClassVar[int]
     FOLLOW_BATCH_FIELD_NUMBER: _ClassVar[int]
+    TAKES_GROUPS_FIELD_NUMBER: _ClassVar[int]
     protocol_version: int
     dataset: str
     fingerprint: str
@@ -214,7 +215,8 @@ class StreamRequest(_message.Message):
     job: str
     pid: int
     follow_batch: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, protocol_version: _Optional[int] = ..., dataset: _Optional[str] = ..., fingerprint: _Optional[str] = ..., batch_size: _Optional[int] = ..., budget: _Optional[_Union[Budget, _Mapping]] = ..., token_budget: _Optional[_Union[TokenBudget, _Mapping]] = ..., shuffle: _Optional[bool] = ..., seed: _Optional[int] = ..., tail: _Optional[str] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., fields: _Optional[_Iterable[str]] = ..., format: _Optional[str] = ..., subset: _Optional[bytes] = ..., weights: _Optional[bytes] = ..., draws: _Optional[int] = ..., start: _Optional[_Union[Position, _Mapping]] = ..., job: _Optional[str] = ..., pid: _Optional[int] = ..., follow_batch: _Optional[_Iterable[str]] = ...) -> None: ...
+    takes_groups: bool
+    def __init__(self, protocol_version: _Optional[int] = ..., dataset: _Optional[str] = ..., fingerprint: _Optional[str] = ..., batch_size: _Optional[int] = ..., budget: _Optional[_Union[Budget, _Mapping]] = ..., token_budget: _Optional[_Union[TokenBudget, _Mapping]] = ..., shuffle: _Optional[bool] = ..., seed: _Optional[int] = ..., tail: _Optional[str] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., fields: _Optional[_Iterable[str]] = ..., format: _Optional[str] = ..., subset: _Optional[bytes] = ..., weights: _Optional[bytes] = ..., draws: _Optional[int] = ..., start: _Optional[_Union[Position, _Mapping]] = ..., job: _Optional[str] = ..., pid: _Optional[int] = ..., follow_batch: _Optional[_Iterable[str]] = ..., takes_groups: _Optional[bool] = ...) -> None: ...
 
 class Budget(_message.Message):
     __slots__ = ("nodes", "edges", "graphs", "static", "spare_nodes")
@@ -325,24 +327,36 @@ class Array(_message.Message):
     def __init__(self, dtype: _Optional[str] = ..., ndim: _Optional[int] = ..., host: _Optional[bool] = ...) -> None: ...
 
 class StreamReply(_message.Message):
-    __slots__ = ("header", "part")
+    __slots__ = ("header", "part", "group", "data")
     HEADER_FIELD_NUMBER: _ClassVar[int]
     PART_FIELD_NUMBER: _ClassVar[int]
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
     header: StreamHeader
     part: BatchPart
-    def __init__(self, header: _Optional[_Union[StreamHeader, _Mapping]] = ..., part: _Optional[_Union[BatchPart, _Mapping]] = ...) -> None: ...
+    group: BatchGroup
+    data: bytes
+    def __init__(self, header: _Optional[_Union[StreamHeader, _Mapping]] = ..., part: _Optional[_Union[BatchPart, _Mapping]] = ..., group: _Optional[_Union[BatchGroup, _Mapping]] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class BatchGroup(_message.Message):
+    __slots__ = ("batches",)
+    BATCHES_FIELD_NUMBER: _ClassVar[int]
+    batches: _containers.RepeatedCompositeFieldContainer[BatchPart]
+    def __init__(self, batches: _Optional[_Iterable[_Union[BatchPart, _Mapping]]] = ...) -> None: ...
 
 class BatchPart(_message.Message):
-    __slots__ = ("epoch", "step", "layout", "data")
+    __slots__ = ("epoch", "step", "layout", "data", "narrowed")
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     LAYOUT_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
+    NARROWED_FIELD_NUMBER: _ClassVar[int]
     epoch: int
     step: int
     layout: _containers.RepeatedScalarFieldContainer[int]
     data: bytes
-    def __init__(self, epoch: _Optional[int] = ..., step: _Optional[int] = ..., layout: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
+    narrowed: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, epoch: _Optional[int] = ..., step: _Optional[int] = ..., layout: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ..., narrowed: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class OutlineRequest(_message.Message):
     __slots__ = ("protocol_version", "dataset", "fingerprint", "source")

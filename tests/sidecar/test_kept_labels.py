@@ -100,6 +100,7 @@ def test_features_that_outlive_the_ring_are_whole_and_go_when_they_are_dropped(s
         batches = [batch for _, batch in zip(range(3), dataset)]
     assert all(torch.equal(batch["x"], batch["y"][:, None].expand_as(batch["x"]).float()) for batch in batches)
     labels, ring = [batch["y"] for batch in batches], ring_of(batches[0]["y"])
+    wait_for_no_streams(server)  # until then it may fill more slots
     before = pages_in(ring)
     del batches
     assert pages_in(ring) <= before - 3 * 255

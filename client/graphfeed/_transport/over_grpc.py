@@ -1,23 +1,21 @@
 """Batches as bytes over gRPC. Slower than the ring, but it needs only the one socket."""
 
 import contextlib
+from collections import deque
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
-
-import numpy as np
 
 from graphfeed_common import grpc_client
 from graphfeed_common.address import Address
 from graphfeed_common.deadline import Deadline
 from graphfeed_protos import graphfeed_pb2 as pb
-from graphfeed_protos.methods import LAYOUT_BYTES, SERVICE, UNARY_METHODS
+from graphfeed_protos.batch_wire import Batch, Receiver
+from graphfeed_protos.methods import SERVICE, UNARY_METHODS
 
 from .._distributed.position import Position
 from .base import RawBatch, out_of_step
 from .grpc_call import HEARTBEAT, Call
-
-_ALIGNMENT = 64
 
 
 class GrpcTransport:
@@ -41,6 +39,8 @@ class GrpcStream:
 
     def __init__(self, address: Address, request: pb.StreamRequest, start: Position, timeout: float) -> None:
         self._address, self._request = address, request
+        self._request.takes_groups = True
+        self._ready: deque[Batch] = deque()
         try:
             self.header: pb.StreamHeader = self._start(start, timeout)
         except BaseException:
@@ -51,11 +51,13 @@ class GrpcStream:
         if position != self._next:
             self._start(position, timeout)
         assert self._call
-        epoch, step, batch = self._call.next(timeout)
+        if not self._ready:
+            self._ready.extend(self._call.next(timeout))
+        epoch, step, layout, buffer = self._ready.popleft()
         if epoch != position.epoch or step != position.step:
             raise out_of_step(epoch, step, position)
         self._next = following
-        return batch
+        return RawBatch(buffer, layout)
 
     def close(self) -> None:
         if self._call:
@@ -66,6 +68,7 @@ class GrpcStream:
 
     def _start(self, position: Position, timeout: float) -> pb.StreamHeader:
         self.close()
+        self._ready.clear()
         self._request.start.CopyFrom(position.message())
         self._call = Call(self._address, partial(_whole_batches, self._request.SerializeToString()))
         self._next = position
@@ -73,18 +76,6 @@ class GrpcStream:
 
 
 def _whole_batches(request: bytes, channel: Any) -> Iterator[Any]:
-    layout, buffer, filled = [0], np.empty(0, np.uint8), 0
-    for reply in channel.unary_stream(f"/{SERVICE}/Stream", None, pb.StreamReply.FromString)(request):
-        item: Any = reply.header if reply.HasField("header") else HEARTBEAT
-        if reply.HasField("part"):
-            part = reply.part
-            if part.layout:
-                layout, filled = list(part.layout), 0
-                spare = np.empty(layout[LAYOUT_BYTES] + _ALIGNMENT, np.uint8)
-                buffer = spare[-spare.ctypes.data % _ALIGNMENT :][: layout[LAYOUT_BYTES]]
-            data = np.frombuffer(part.data, np.uint8)
-            buffer[filled : filled + len(data)] = data
-            filled += len(data)
-            if filled == len(buffer):
-                item = part.epoch, part.step, RawBatch(buffer, layout)
-        yield item
+    """The header, and then lists of batches."""
+    for reply, batches in map(Receiver().take, channel.unary_stream(f"/{SERVICE}/Stream")(request)):
+        yield reply.header if reply.HasField("header") else batches or HEARTBEAT

@@ -105,7 +105,7 @@ def _fill(out: int, stage: int, staged: int, size: int, word: int, streams: bool
 
 @compiled
 def _column(gathered: np.ndarray, column: int) -> int:
-    return np.int64(gathered.ctypes.data) + column * gathered.strides[0]
+    return int(np.int64(gathered.ctypes.data)) + column * gathered.strides[0]
 
 
 @compiled

@@ -16,6 +16,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from graphfeed_common.address import Address
+from graphfeed_protos import batch_wire
 from graphfeed_protos import graphfeed_pb2 as pb
 from graphfeed_protos.methods import LAYOUT_BYTES, SERVICE, UNARY_METHODS, WORK_METADATA
 
@@ -25,8 +26,7 @@ from .core import Core, as_refusal
 from .feed import Feed
 from .sockets import IDLE_SECONDS, MOST_IDLE_CONNECTIONS, descriptor_limit
 
-_PART_BYTES = 1 << 20
-_GROUP_BYTES, _LARGEST_GROUP = 2 << 20, 8
+_GROUP_BYTES, _LARGEST_GROUP = 4 << 20, 32
 _LONGEST_STREAM_SECONDS = 365 * 86400
 _UNBIND_SECONDS = 0.1
 _HEARTBEAT = pb.StreamReply().SerializeToString()
@@ -118,36 +118,36 @@ class GrpcServer:
                 while not feed.is_idle:
                     while planning := feed.plan_ready():
                         await slowly(planning)
-                    batches = await self._loop.run_in_executor(self._pool, _collate, feed, slots)
-                    if not batches:
-                        room = await self._loop.run_in_executor(self._pool, feed.room_needed) * 5 // 4 + 1
-                        # Small batches go to the pool a few at a time: the trip costs more than one of them.
-                        count = max(1, min(_GROUP_BYTES // room, _LARGEST_GROUP))
+                    arguments = feed, slots, request.takes_groups
+                    sizes, messages = await self._loop.run_in_executor(self._pool, _collate, *arguments)
+                    if not sizes:
+                        room = await self._loop.run_in_executor(self._pool, feed.room_needed) * 5 // 4 // 64 * 64 + 64
+                        # Small batches go a few at a time: the trip to the pool costs more than one of them.
+                        count = max(1, min(core.streams.limits.spare(_GROUP_BYTES) // room, _LARGEST_GROUP))
                         core.streams.reserve(stream, count * room)
                         slots = np.zeros((count, room), np.uint8)
-                    for step, (slot, layout) in enumerate(zip(slots, batches), feed.step - len(batches)):
-                        for message in _parts(feed.epoch, step, layout, slot[: layout[LAYOUT_BYTES]]):
-                            stream.begin_wait()
-                            await context.write(message)
-                            stream.end_wait()
-                        stream.sent(feed.epoch, step + 1, 1, layout[LAYOUT_BYTES])
+                        continue
+                    for message in messages:
+                        stream.begin_wait()
+                        await context.write(message)
+                        stream.end_wait()
+                    stream.sent(feed.epoch, feed.step, len(sizes), sum(sizes))
         except (grpc.aio.BaseError, grpc.aio.InternalError, asyncio.InvalidStateError):
             pass  # the client has gone
         except Exception as error:
             await _abort(context, error)
 
 
-def _collate(feed: Feed, slots: np.ndarray) -> list[list[int]]:
-    """Holds `slots` while the kernel writes to them, even if the stream is cancelled meanwhile."""
+def _collate(feed: Feed, slots: np.ndarray, as_group: bool) -> tuple[list[int], Iterator[bytes]]:
+    """Their sizes and messages. Holds `slots` while the kernel writes to them, even if the stream is cancelled."""
     first, room = address_of(slots), slots.shape[1]
-    return feed.write([first + slot * room for slot in range(len(slots))], room)
-
-
-def _parts(epoch: int, step: int, layout: list[int], data: np.ndarray) -> Iterator[bytes]:
-    for start in range(0, max(len(data), 1), _PART_BYTES):
-        reply = pb.StreamReply(part=pb.BatchPart(epoch=epoch, step=step, layout=() if start else layout))
-        reply.part.data = data[start : start + _PART_BYTES].tobytes()  # set last, or it is copied twice
-        yield reply.SerializeToString()
+    layouts = feed.write([first + slot * room for slot in range(len(slots))], room)
+    batches = [
+        batch_wire.Batch(feed.epoch, step, layout, slot[: layout[LAYOUT_BYTES]])
+        for step, (slot, layout) in enumerate(zip(slots, layouts), feed.step - len(layouts))
+    ]
+    messages = batch_wire.as_group(batches, feed.header.arrays) if as_group else batch_wire.as_parts(batches)
+    return [len(batch.buffer) for batch in batches], messages
 
 
 async def _abort(context: Any, error: Exception) -> None:

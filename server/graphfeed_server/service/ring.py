@@ -92,8 +92,7 @@ class RingStream:
         # A quarter more, so that later, larger batches seldom need yet another. Untouched pages cost nothing.
         largest, limits, wanted = self._feed.largest, self._streams.limits, room * 5 // 4
         self._slot_bytes = _in_pages(min(wanted, largest) if room <= largest else wanted)
-        # Slots beyond the fewest only add speed, so they stay within an equal share of the limit.
-        spare = min(_RING_BYTES, limits.ring_bytes // limits.streams)
+        spare = limits.spare(_RING_BYTES)
         count = max(_FEWEST_SLOTS, min(spare // self._slot_bytes, MOST_AT_ONCE))
         self._group = max(2, count // 4)
         size = count * self._slot_bytes

@@ -22,6 +22,10 @@ class Limits:
     ring_bytes: int = 32 << 30
     request_bytes: int = 512 << 20
 
+    def spare(self, wanted: int) -> int:
+        """A stream's bytes that only add speed stay within an equal share of the limit."""
+        return min(wanted, self.ring_bytes // self.streams)
+
     def check_request(self, size: int) -> None:
         if size > self.request_bytes:
             raise LimitError(
