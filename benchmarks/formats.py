@@ -76,7 +76,8 @@ def _pack(flat: Flat, path: Path) -> None:
 
 
 def _python(flat: Flat, path: Path) -> None:
-    path.write_text(f"from {samples.__name__} import Pairs\n\npairs = Pairs({len(flat.node_ptr) - 1})\n")
+    imports = f"import os, sys\nsys.path.append(os.getcwd())\nfrom {samples.__name__} import Pairs\n"
+    path.write_text(f"{imports}\npairs = Pairs({flat.count})\n")
 
 
 _WRITERS: dict[str, Callable[[Flat, Path], object]] = {
