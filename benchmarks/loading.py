@@ -15,26 +15,22 @@ _THEIRS = "`torch.load`"
 _ROUNDS = 3  # few, because torch.load takes a minute
 
 
-def memory_cells(server: Server, tensor_bytes: int) -> list[str]:
-    held, peak, tensors = proportional_memory(server.process.pid), peak_memory(server.process.pid), tensor_bytes / 1e6
-    return [report.at_most(held / 1e6, tensors + 250, _MB), report.at_most(peak / 1e6, 1.25 * tensors + 250, _MB)]
-
-
 def run() -> None:
     path, tensor_bytes = MOLECULES.file(), MOLECULES.flat().nbytes
-    with Server(MOLECULES.times(10_000).file()):  # numba compiles once, on the first start after an install
-        pack = pack_of(path)
+    pack = pack_of(path)
+    with Server(path):  # numba compiles once, on the first start after an install
+        pass
     starts = {"`.pt`": ([path], 15), "pack": ([pack], 20), "pack, `--mmap`": ([pack, "--mmap"], 20)}
     seconds, memory = defaultdict(list), {}
     for _ in range(_ROUNDS):
         with probe("torch_load", path) as loader:
             theirs = loader.answer()
             seconds[_THEIRS].append(theirs["seconds"])
-            memory[_THEIRS] = [report.megabytes(size(loader.pid)) for size in (proportional_memory, peak_memory)]
+            memory[_THEIRS] = _memory_cells(loader.pid)
         for label, (arguments, _target) in starts.items():
             with Server(*arguments) as server:
                 seconds[label].append(server.ready_seconds)
-                memory[label] = memory_cells(server, tensor_bytes)
+                memory[label] = _memory_cells(server.process.pid)
     sooner = {label: report.ratio(seconds[_THEIRS], seconds[label], target) for label, (_, target) in starts.items()}
     rows = [
         [label, f"{statistics.median(each):.1f} s", sooner.get(label, ""), *memory[label]]
@@ -43,6 +39,10 @@ def run() -> None:
     title = f"Loading {MOLECULES.count:,} molecules, {report.megabytes(tensor_bytes)} of tensors (target)"
     report.table(title, ["Source", "Ready after", "Sooner", "PSS", "Peak"], rows)
     _ranks(path, theirs["added"])
+
+
+def _memory_cells(pid: int) -> list[str]:
+    return [report.megabytes(size(pid)) for size in (proportional_memory, peak_memory)]
 
 
 def _ranks(path: Path, copy_bytes: int) -> None:

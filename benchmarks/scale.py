@@ -12,9 +12,9 @@ import torch
 from graphfeed import RemoteGraphDataset
 
 from . import peers, report
-from .loading import memory_cells
 from .probes import probe
 from .server import Server
+from .sizes import FEW, bare_footprint, footprint
 from .timing import Contender, race
 from .workloads import FOLDER, MOLECULES, MOLECULES_128
 
@@ -22,7 +22,7 @@ _PLANNED = 10_000_000
 
 
 def run_sizes() -> None:
-    rows, costs = [], []
+    rows, costs, bare = [], [], bare_footprint(MOLECULES.times(FEW).file())
     for count in (10_000, 200_000, 2_000_000):
         workload = MOLECULES.times(count)
         path, flat = workload.file(), workload.flat()
@@ -30,7 +30,7 @@ def run_sizes() -> None:
             cells = [
                 report.megabytes(path.stat().st_size),
                 f"{server.ready_seconds:.1f} s",
-                memory_cells(server, flat.nbytes)[1],
+                footprint(server, bare).peak_cell(count),
             ]
             ours = server.contender(batch_size=workload.batch_size)
             theirs = Contender(peers.flat_arrays(flat, workload.batch_size, True, 0), whole_epochs=False)
@@ -39,7 +39,8 @@ def run_sizes() -> None:
         rows.append([f"{count:,}", *cells, *(f"{cost:,.0f} µs" for cost in costs[-1])])
     ours, theirs = (last / first for first, last in zip(costs[0], costs[-1]))
     rows.append(["Growth", "", "", "", report.at_most(ours, theirs, "{:.2f}x"), f"{theirs:.2f}x"])
-    report.table("Scale (target)", ["Molecules", "File", "Ready after", "Peak", "Per batch", "Flat arrays"], rows)
+    header = ["Molecules", "File", "Ready after", f"Peak, above {FEW}", "Per batch", "Flat arrays"]
+    report.table("Scale (target)", header, rows)
 
 
 def run_gil() -> None:

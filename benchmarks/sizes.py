@@ -13,7 +13,7 @@ from . import peers, report
 from .server import Server, peak_memory, proportional_memory
 from .workloads import DETECTOR, FOLDER, MOLECULES, OGB, ONE_HOT, PROTEINS, Flat, Workload
 
-_FEW = 3  # samples, for what the same command takes with next to no data
+FEW = 3  # samples, for what the same command takes with next to no data
 _SMALLER_BY = {OGB: 7, ONE_HOT: 4}
 _MB = "{:,.0f} MB"
 
@@ -96,7 +96,7 @@ def _file(workload: Workload, layout: str) -> Path:
 
 
 def _measure(workload: Workload, layout: str = "", *flags: str) -> tuple[Footprint, float]:
-    bare = bare_footprint(_file(workload.times(_FEW), layout), *flags)
+    bare = bare_footprint(_file(workload.times(FEW), layout), *flags)
     with Server(_file(workload, layout), *flags) as server:
         return footprint(server, bare), server.ready_seconds
 
@@ -109,7 +109,7 @@ def run() -> None:
         sizes = map(report.megabytes, (tensors, found.store, found.held))
         rows.append([workload.name, *sizes, smaller, found.peak_cell(workload.count)])
     header = ["Graphs", "Tensors", "Store", "Server's PSS", "Smaller by", "Peak"]
-    report.table(f"The store, and the server above one with {_FEW} samples (target)", header, rows)
+    report.table(f"The store, and the server above one with {FEW} samples (target)", header, rows)
 
     rows = []
     preprocess = ("--preprocess", f"{__name__}:{unchanged.__name__}")
@@ -119,4 +119,4 @@ def run() -> None:
         found, seconds = _measure(OGB, *arguments)
         rows.append([label, f"{seconds:.1f} s", report.megabytes(found.store), found.peak_cell(OGB.count)])
     header = ["Saved as", "Ready after", "Store", "Peak"]
-    report.table(f"Loading {OGB.count:,} {OGB.name} graphs, above {_FEW} (target)", header, rows)
+    report.table(f"Loading {OGB.count:,} {OGB.name} graphs, above {FEW} (target)", header, rows)

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import dataclasses
 import mmap
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 import torch
 
 from graphfeed import Budget, GraphFeedError
+from graphfeed_common.narrow import Coded, array_behind
 from support.by_hand import Table, group
 from support.graphs import assert_same, indices_of
 from support.servers import serve_loaded
@@ -17,6 +19,8 @@ RANDOM = np.random.default_rng(0)
 LENGTHS = [3, 0, 1, 700, 8, 9, 16, 17, 33, 0, 2, 130, 5]  # around whole lines, and over the stage's size
 NODES = [4, 1, 2, 120, 8, 3, 16, 7, 100, 5, 2, 90, 5]
 INTEGERS = ("int16", "uint16", "int32", "uint32", "int64", "uint64")
+SIGNED, FLOATS = ("int8", "int16", "int32", "int64"), ("float32", "float64")
+TABLES = {"bit": [-3, 1], "code": range(-128, 128)}
 CONVERSIONS = [
     *(
         (source, dtype)
@@ -24,25 +28,41 @@ CONVERSIONS = [
         for dtype in INTEGERS
         if np.dtype(source).itemsize < np.dtype(dtype).itemsize and hasattr(torch, dtype)
     ),
+    *((source, dtype) for source in ("int8", "int16", "int32") for dtype in SIGNED[SIGNED.index(source) + 1 :]),
+    *((source, dtype) for source in ("uint8", "int8", "uint16", "int16", "float16") for dtype in FLOATS),
+    *((source, "float64") for source in ("uint32", "int32", "float32")),
+    *((source, dtype) for source in TABLES for dtype in ("int8", "float16", "float32", "int64")),
     ("float64", "float32"),
     ("complex128", "complex128"),
 ]
 
 
-def values(shape, dtype):
-    if np.dtype(dtype).kind == "u":
-        return RANDOM.integers(np.iinfo(dtype).max, size=shape, dtype=dtype, endpoint=True)
+def values(shape, dtype, wide=None):
+    if dtype in TABLES:
+        return np.asarray(RANDOM.choice(TABLES[dtype], shape), wide)
+    if np.dtype(dtype).kind in "iu":
+        return RANDOM.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, size=shape, dtype=dtype, endpoint=True)
     return RANDOM.normal(size=shape).astype(dtype)
+
+
+def coded(field, source):
+    table, codes = np.unique(field.data, return_inverse=True)
+    skip = 5 * (source == "bit")  # as a part of a source has, whose bits follow another's
+    codes = np.packbits([1] * skip + codes.tolist(), bitorder="little") if skip else codes.astype(np.uint8)
+    field.data = Coded(codes, table, len(field.data), skip)
+    assert field.data.is_bits == bool(skip)
+    return field
 
 
 def before_a_locked_page(field):
     """A read past the end of its data would crash."""
-    size = -(-field.data.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    array = array_behind(field.data)
+    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
     memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
     assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + size), mmap.PAGESIZE, 0)
-    moved = memory[size - field.data.nbytes : size].view(field.data.dtype)
-    moved[:] = field.data
-    field.data = moved
+    moved = memory[size - array.nbytes : size].view(array.dtype)
+    moved[:] = array
+    field.data = moved if array is field.data else dataclasses.replace(field.data, codes=moved)
     return field
 
 
@@ -70,11 +90,11 @@ def test_every_rule_converts(source, dtype):
         "grid": ("pad", 0, lambda n: (n % 5, n % 23, 2)),
     }
     table, fill = Table(), -100 if dtype.startswith("int") else 7
-    arrays = {name: [values(shape(n), source) for n in LENGTHS] for name, (_, _, shape) in shapes.items()}
+    arrays = {name: [values(shape(n), source, dtype) for n in LENGTHS] for name, (_, _, shape) in shapes.items()}
     fields = [
         table.field(name, j, arrays[name], dtype, axis=axis, padding=fill) for name, (j, axis, _) in shapes.items()
     ]
-    with serving(table, *fields) as served:
+    with serving(table, *(coded(field, source) if source in TABLES else field for field in fields)) as served:
         for size in (1, 5, Budget(graphs=4, static=True)):
             for batch in served.dataset(None, size, shuffle=True):
                 for name, (join, axis, _) in shapes.items():

@@ -163,6 +163,27 @@ def test_a_flipped_bit_names_its_sample_and_field(small_blocks):
     assert "checksum" in refusal(written(content.replace(b"small", b"smell"), "bad.pt"))
 
 
+@pytest.mark.parametrize("preprocess", ["", "copy:copy"])
+def test_damage_is_found_in_whatever_order_a_storage_is_read(small_blocks, preprocess):
+    rows, order = torch.randn(40, 2000), torch.randperm(40)
+    samples = [{"own": rows[at, :9].clone(), "head": rows[at, :900], "tail": rows[39 - at, 900:]} for at in order]
+    content = (path := saved(samples)).read_bytes()
+    expected = {key: torch.stack([sample[key] for sample in samples]) for key in samples[0]}
+    assert_holds(whole(path, preprocess=preprocess), **expected)
+    first, last = content.index(rows.numpy().tobytes()), content.rindex(samples[-1]["own"].numpy().tobytes())
+    for place in [*range(first, first + rows.numel() * 4, 39_997), last]:
+        damaged = bytearray(content)
+        damaged[place] ^= 4
+        assert "checksum" in refusal(written(damaged, "bad.pt"), preprocess=preprocess)
+
+
+@pytest.mark.parametrize("write", [saved, legacy])
+def test_a_preprocess_gets_views_and_whole_storages_alike(write):
+    samples = [views_of(base) | {"whole": base.clone(), "turned": base.clone().mT} for base in torch.randn(3, 4, 5, 6)]
+    batch = whole(write(samples), preprocess="copy:copy", rule=",".join(f"{key}=stack" for key in samples[0]))
+    assert_same(own(batch), {key: torch.stack([sample[key] for sample in samples]) for key in samples[0]})
+
+
 @CONTAINERS
 def test_a_cut_at_any_length_is_refused(write):
     content = write(GRAPHS[:2]).read_bytes()

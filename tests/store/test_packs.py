@@ -189,7 +189,7 @@ def test_inspect_leaves_a_pack_on_disk_and_keeps_to_its_limit(tmp_path):
     ours, theirs = facts(packed(source, tmp_path / "small"), "--limit", 5), facts(source, "--limit", 5)
     keys = ("num_samples", "num_nodes", "fields", "dropped", "partial", "fingerprint")
     assert [ours[key] for key in keys] == [theirs[key] for key in keys]
-    large = packed(saved([{"a": torch.zeros(1).expand(200 << 18)}]), tmp_path / "large")
+    large = packed(saved([{"a": torch.rand(1 << 18).expand(200, -1)}]), tmp_path / "large")
     assert facts(large, env={"GRAPHFEED_MEMORY_LIMIT": "300M"})["bytes"] == 200 << 20
 
 

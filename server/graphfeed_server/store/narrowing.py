@@ -59,6 +59,19 @@ class NarrowBuffer(Appender):
             return plain if plain.nbytes <= data.nbytes + data.values.nbytes else data
         return data if len(data) else np.empty(0, self._dtype)
 
+    def drained(self) -> Iterator[np.ndarray]:
+        """What is held now, as it was saved. Its memory is freed as the blocks are taken."""
+        buffer, bits = self._held, self._encoding.bits
+        blocks = self._wide(self._encoding.over(buffer, self._count))
+
+        def freeing() -> Iterator[np.ndarray]:
+            released = done = 0
+            for block in blocks:
+                yield block
+                released = buffer.release(released, (done := done + len(block)) * bits // 8)
+
+        return freeing()
+
     def _hold(self, raw: bytearray | memoryview) -> None:
         for _, block in blocks_of(np.frombuffer(raw, self._dtype), self._progress):
             while (encoded := self._encoding.encode(block)) is None:
@@ -69,8 +82,7 @@ class NarrowBuffer(Appender):
 
     def _move_on(self, block: np.ndarray) -> None:
         """To the next encoding that takes both this block and all that is held. The old is freed as it goes."""
-        old, old_bits = self._held, self._encoding.bits
-        held = self._encoding.over(old, self._count)
+        held, old_bits, drained = self._encoding.over(self._held, self._count), self._encoding.bits, self.drained()
         while True:
             make = self._ladder.pop(0)
             self._encoding = encoding = make()
@@ -78,12 +90,11 @@ class NarrowBuffer(Appender):
                 break
         self._promise()
         self._allocator.claim(self._count * (encoding.bits - old_bits) // 8)
-        self._held, released, done = Buffer(self._allocator), 0, 0
-        for part in self._wide(held):
+        self._held = Buffer(self._allocator)
+        for part in drained:
             encoded = encoding.encode(part)
             assert encoded is not None
             self._held.write(encoded.view(BYTE).data)
-            released = old.release(released, (done := done + len(part)) * old_bits // 8)
 
     def _wide(self, held: Flat) -> Iterator[np.ndarray]:
         return (widened(block, self._dtype) for _, block in blocks_of(held, self._progress))

@@ -53,7 +53,7 @@ def as_arrays(values: ValueGatherer, columns: Columns) -> Arrays | None:
     if isinstance(form.data, np.ndarray) and form.data.dtype == np.float64:
         form.decimals = decimals_of(form.data, context.progress)
     if form.decimals:
-        form.data = narrowed([form.data], DTYPES["float32"], context.allocator, context.progress)
+        form.data = narrowed(arrays.buffer.drained(), DTYPES["float32"], context.allocator, context.progress)
     if marks:
         form.marks = {kind.__name__: np.packbits(np.frombuffer(bits, BYTE)) for kind, bits in marks.items()}
         shapes = arrays.numbers()[2]
