@@ -1,5 +1,7 @@
 """A field for each form in which values can rest, and samples that have them all."""
 
+from itertools import pairwise
+
 import numpy as np
 import torch
 
@@ -64,5 +66,5 @@ def narrow_samples(count=200, names=FIELDS):
     whole = {name: FIELDS[name][0].take(places + places**2 // 9973, mode="wrap") for name in names}
     return [
         {name: torch.from_numpy(values[start:end].reshape(-1, 3).copy()) for name, values in whole.items()}
-        for start, end in zip(bounds, bounds[1:])
+        for start, end in pairwise(bounds)
     ]
