@@ -73,6 +73,7 @@ _LAYOUTS: dict[str, tuple[str, Callable[[Flat, Path], object]]] = {
     "PyG `Data`": ("data", lambda flat, path: torch.save(peers.as_pyg(flat.graphs()), path)),
     "PyG's `(data, slices)`": ("collated", _collated),
     "dicts by id": ("ids", lambda flat, path: torch.save({f"m{n}": g for n, g in enumerate(flat.graphs())}, path)),
+    "dicts of numpy arrays": ("numpy", lambda flat, path: torch.save(list(flat.arrays()), path)),
     "views of four tensors": ("views", lambda flat, path: torch.save(_views(flat), path)),
     "those views, shuffled": ("shuffled", _shuffled_views),
     "torch's old format": (

@@ -37,8 +37,9 @@ CONTAINERS = pytest.mark.parametrize("write", [saved, legacy, pickled])
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Down to a page, which is given back as soon as it can be. So whatever is read too late is zeros."""
-    for module in (file_image, pickle_scan):
+    for module in (file_image, pickle_scan, window):
         monkeypatch.setattr(module, "BLOCK_BYTES", 50_000)
+    monkeypatch.setattr(file_image, "KEPT_BYTES", 0)
     for module, name in ((pages, "HUGE_PAGE"), (window, "BLOCK"), (storages, "BLOCK")):
         monkeypatch.setattr(module, name, mmap.PAGESIZE)
     for module in (views, storages):
@@ -90,6 +91,35 @@ def test_slices_of_storages_larger_than_a_block_in_any_order(write, small_blocks
     forwards = whole(write([{"row": rows[at], "column": columns[:, at]} for at in range(1500)]))
     assert_holds(forwards, row=rows, column=columns.T)
     assert_holds(whole(write([{"row": rows[at]} for at in order])), row=rows[order])
+
+
+def numpy_samples():
+    random = np.random.default_rng(0)
+    rows = [random.normal(size=40_000 if at == 700 else at % 50) for at in range(2500)]
+    return [{"row": row, "tensor": torch.tensor(row), "name": f"n{at}"} for at, row in enumerate(rows)]
+
+
+@pytest.mark.parametrize("write", [saved, legacy, pickled, lambda samples: pickled(samples, 0)])
+def test_a_pickle_that_holds_the_data_is_read_a_part_at_a_time(write, small_blocks, monkeypatch):
+    samples, hold, most_aside = numpy_samples(), file_image.FileImage.hold, []
+    monkeypatch.setattr(file_image.FileImage, "hold", lambda *of: (most_aside.append(len(of[0]._aside)), hold(*of)))
+    rows = torch.cat([sample["tensor"] for sample in samples])
+    batch = whole(write(samples), rule="row=concat,tensor=concat", dtype="row=float64")
+    assert_holds(batch, row=rows, tensor=rows, name=[sample["name"] for sample in samples])
+    assert max(most_aside) * mmap.PAGESIZE > rows.numel() * 8
+
+
+def test_a_pickle_that_changes_between_its_check_and_its_use_is_refused(small_blocks, monkeypatch):
+    path, pieces = pickled(numpy_samples()), pickle_scan.PickleScanner.pieces
+
+    def after_a_change(scanner, **options):
+        if scanner._image:
+            with path.open("r+b") as file:
+                file.write(path.read_bytes().replace(b"n1234", b"n4321"))
+        return pieces(scanner, **options)
+
+    monkeypatch.setattr(pickle_scan.PickleScanner, "pieces", after_a_change)
+    assert_says(refusal(path), path, "changed while it was read")
 
 
 @pytest.mark.slow

@@ -4,12 +4,14 @@ import io
 import os
 
 import numpy as np
+import xxhash
 
 from ... import memory, pages
 from ...progress import Progress
 from ..samples import damaged
 
-BLOCK_BYTES = 16 << 20
+BLOCK_BYTES = 8 << 20
+KEPT_BYTES = 32 << 20  # at the front, which are never set aside
 
 
 class FileImage:
@@ -18,6 +20,7 @@ class FileImage:
         self.filled, self._unread = 0, self.size
         self.progress = progress
         self._file = file
+        self._aside: dict[int, int] = {}  # the hash of each such page, by its start
         self._memory = pages.reserve(self.size)
         self.view = memoryview(self._memory)[: self.size]
         self.bytes = np.frombuffer(self._memory, np.uint8, self.size)
@@ -41,8 +44,27 @@ class FileImage:
             done += self._read(memoryview(data)[done : done + BLOCK_BYTES], start + done)
         return data
 
+    def set_aside(self, start: int, end: int) -> int:
+        """As `release`, but `hold` brings those bytes back. A pickle may hold all the data, and is gone over twice."""
+        first, last = -(-max(start, KEPT_BYTES) // pages.HUGE_PAGE), end // pages.HUGE_PAGE
+        for at in range(first * pages.HUGE_PAGE, last * pages.HUGE_PAGE, pages.HUGE_PAGE):
+            self._aside[at] = self._hash(at)
+        return self.release(max(start, KEPT_BYTES), end)
+
+    def hold(self, start: int, end: int) -> None:
+        self.read_to(end)
+        wanted = range(start - start % pages.HUGE_PAGE, end, pages.HUGE_PAGE) if self._aside else ()
+        for at in filter(self._aside.__contains__, wanted):
+            memory.require(pages.HUGE_PAGE)
+            self.fill(at, at + pages.HUGE_PAGE)
+            if self._hash(at) != self._aside.pop(at):  # what was checked must be what is used
+                raise damaged("it changed while it was read")
+
     def release(self, start: int, end: int) -> int:
         return pages.release(self._memory, start, end)
+
+    def _hash(self, start: int) -> int:
+        return xxhash.xxh3_64_intdigest(self.view[start : start + pages.HUGE_PAGE])
 
     def _read(self, target: memoryview, offset: int) -> int:
         count = os.preadv(self._file.fileno(), [target], offset)

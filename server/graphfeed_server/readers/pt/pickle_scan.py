@@ -7,6 +7,7 @@ references that multiply. The rewrite keeps memory flat. It drops the memo entri
 
 import pickletools
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 
@@ -34,7 +35,7 @@ _TO_MARK = -1
 # Why a scan returned.
 _DONE, _NEEDS_BYTES, _NEEDS_STACK, _NEEDS_MEMO, _BROKEN, _TOO_DEEP, _TOO_BIG = range(7)
 # A scan's state.
-_AT, _HEIGHT, _MARKS, _PUTS, _FIRST, _REBUILT, _LENGTH = range(7)
+_AT, _HEIGHT, _MARKS, _PUTS, _FIRST, _REBUILT, _LENGTH, _FIRST_CODE = range(8)
 # A rewrite's state, after _AT and _PUTS.
 _LITERAL, _FREE, _SLOTS = 1, 2, 4
 _LONG_BINPUT, _LONG_BINGET, _EMPTY_LIST = ord("r"), ord("j"), ord("]")
@@ -78,7 +79,8 @@ class PickleScanner:
     """`scan`, then `pieces`, for one pickle after another."""
 
     def __init__(self, data: np.ndarray, image: FileImage | None = None) -> None:
-        self._data, self._address, self._image = data, address_of(data), image
+        self._address, self._image = address_of(data), image
+        self._data = data  # so that the address stays valid
         self._released = 0
         self._stack = np.zeros((4096, 4), np.float64)  # items, depth, memo index; and the marks
         self._memo = np.zeros((4096, 2), np.float32)  # items, depth
@@ -87,57 +89,69 @@ class PickleScanner:
 
     def scan(self, start: int, limit: int) -> int:
         """Returns where the pickle ends. Reads more of the image, up to `limit`, as needed."""
-        state = np.array([start, 0, 0, 0, -1, 0, 0], np.int64)
+        state = np.array([start, 0, 0, 0, -1, 0, 0, 0], np.int64)
         likely_puts = min(min(limit, self._image.filled) - start if self._image else 0, 1 << 30) // 6
         if likely_puts > 2 * len(self._reads):  # untouched zeros cost nothing, and growing copies
             self._memo, self._reads = np.zeros((likely_puts, 2), np.float32), np.zeros(likely_puts, np.int32)
+        self._bounds = [start]  # where opcodes start, about a block apart
+        held = self._hold(start, start, limit)
+        aside = start
         while True:
-            filled = min(limit, self._image.filled) if self._image else limit
-            stop = min(filled, int(state[_AT]) + 4 * BLOCK_BYTES)
-            outcome = _scan(self._address, start, stop, filled, _OPCODES, state, self._stack, self._memo, self._reads)
+            outcome = _scan(self._address, start, held, _OPCODES, state, self._stack, self._memo, self._reads)
             if outcome == _NEEDS_STACK:
                 self._stack = _doubled(self._stack)
             elif outcome == _NEEDS_MEMO:
                 self._memo, self._reads = _doubled(self._memo), _doubled(self._reads)
-            elif outcome == _NEEDS_BYTES and stop <= state[_AT] < filled:
-                if self._image:
-                    self._image.progress.tick()
-            elif outcome == _NEEDS_BYTES and self._image and filled < limit:
-                self._image.read_to(filled + BLOCK_BYTES)
+            elif outcome == _NEEDS_BYTES and self._image and held < limit:
+                self._bounds.append(at := int(state[_AT]))
+                aside, held = self._image.set_aside(aside, at), self._hold(at, held, limit)
             elif outcome == _DONE:
                 break
             else:
                 raise _refusal(outcome, int(state[_AT]))
-        self._range, self._first, self._puts = (start, int(state[_AT])), int(state[_FIRST]), int(state[_PUTS])
+        self._bounds.append(end := int(state[_AT]))
+        self._first, self._puts = int(state[_FIRST]), int(state[_PUTS])
         if self._puts > _SMALL_MEMO:  # the rewrite needs only the reads
             self._memo = np.zeros(self._memo.shape, np.float32)
         _, depth, memo_index, _ = self._stack[0]
-        is_list = self._data[self._first] == _EMPTY_LIST and not state[_REBUILT] and state[_LENGTH] > FEW_PARTS
+        is_list = state[_FIRST_CODE] == _EMPTY_LIST and not state[_REBUILT] and state[_LENGTH] > FEW_PARTS
         self.is_long_list_of_containers = (
             is_list and depth > 1 and not (memo_index >= 0 and self._reads[int(memo_index)])
         )
-        return self._range[1]
+        return end
 
     def pieces(self, *, into_sink: bool, release: bool) -> Iterator[bytes]:
-        start, end = self._range
         state = np.zeros(5, np.int64)
         state[_AT] = self._first + into_sink
         if into_sink:
             yield "c{}\n{}\n".format(*SINK_GLOBAL).encode()
         slots, free = np.zeros(self._puts + 1, np.int32), np.empty(self._puts + 1, np.int32)
+        checked = aside = self._bounds[0]
         if release:
-            self._released = self._released or start
-        checked = start
-        while state[_AT] < end:
-            if state[_AT] - checked > _CHECK_BYTES:  # the objects that are built from the pieces take far more
-                checked = int(state[_AT])
-                memory.require(0)
-            size = _rewrite(self._address, end, _OPCODES, state, self._reads, slots, free, self._piece)
+            self._released = self._released or checked
+        for start, end in pairwise(self._bounds):
             if self._image:
-                self._image.progress.tick()
-                if release:
-                    self._released = self._image.release(self._released, int(state[_AT]))
-            yield self._piece[:size].tobytes()
+                self._image.hold(start, end)
+            while state[_AT] < end:
+                if state[_AT] - checked > _CHECK_BYTES:  # the objects that are built from the pieces take far more
+                    checked = int(state[_AT])
+                    memory.require(0)
+                size = _rewrite(self._address, end, _OPCODES, state, self._reads, slots, free, self._piece)
+                if self._image:
+                    self._image.progress.tick()
+                    if release:
+                        self._released = self._image.release(self._released, int(state[_AT]))
+                    else:
+                        aside = self._image.set_aside(aside, int(state[_AT]))
+                yield self._piece[:size].tobytes()
+
+    def _hold(self, start: int, held: int, limit: int) -> int:
+        """To the end of the next block after `held`, which it returns."""
+        if not self._image:
+            return limit
+        self._image.progress.tick()
+        self._image.hold(start, end := min((held // BLOCK_BYTES + 1) * BLOCK_BYTES, limit))
+        return end
 
 
 def _doubled(array: np.ndarray) -> np.ndarray:
@@ -190,7 +204,6 @@ def _memo_index(data: int, at: int, end: int, argument: int, puts: int) -> int:
 def _scan(
     data: int,
     start: int,
-    stop: int,
     end: int,
     opcodes: np.ndarray,
     state: np.ndarray,
@@ -201,7 +214,7 @@ def _scan(
     """Runs the pickle on a stack that holds only how many items each object stands for, and how deep it is."""
     at, height, marks, puts = state[_AT], state[_HEIGHT], state[_MARKS], state[_PUTS]
     outcome = _NEEDS_BYTES
-    while at < stop:
+    while at < end:
         code = load8(data, at)
         action, argument, takes = opcodes[code, 0], opcodes[code, 1], opcodes[code, 2]
         following = at + 1 + argument if argument >= 0 else _variable_end(data, at + 1, end, argument)
@@ -211,7 +224,7 @@ def _scan(
             outcome = _NEEDS_MEMO if puts + 1 >= len(reads) else _NEEDS_STACK
             break
         if state[_FIRST] < 0 and action != _SKIP:
-            state[_FIRST] = at
+            state[_FIRST], state[_FIRST_CODE] = at, code
         floor = int(stack[marks - 1, 3]) if marks else 0
         if takes == _TO_MARK or (action == _POP and marks and height == floor):
             takes, marks = height - floor, marks - 1

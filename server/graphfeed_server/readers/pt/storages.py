@@ -21,13 +21,11 @@ from ... import memory
 from ...limits import MAX_DIMENSIONS
 from ...native import address_of
 from ..samples import LateTensor, Room, TensorArray, damaged
-from .checks import HEADER_BYTES
 from .file_image import FileImage
 from .views import PIECE_BYTES, Views, check_bounds, in_file_order, matrix, pieces_of, require_room_for, view_of, walk
 from .window import BLOCK, Window
 from .zip_directory import PICKLE, Records
 
-_LONGEST_HEADER = HEADER_BYTES + 2 * 0xFFFF
 _MOST_ROWS_APART = 16  # that are read one by one, as the two of a slice of a joined edge_index are
 
 
@@ -54,11 +52,8 @@ class Storages:
             raise damaged("two of its records have one name")
         pickles = np.flatnonzero(records.keys == PICKLE).tolist()
         self._records, records.keys = records, keys[:0].copy()
-        for record in pickles:
-            self.image.read_to(
-                min(int(records.positions[record] + _LONGEST_HEADER + records.sizes[record]), records.end)
-            )
-        self._window = Window(self.image, records)
+        front = [(int(records.positions[record]), int(records.sizes[record])) for record in pickles]
+        self._window = Window(self.image, records, *front)
         for record in pickles:
             if record in self._window.checks.corrupt:  # tensors that were read with it are blamed later, by name
                 raise self._checksum_error(record)

@@ -7,25 +7,29 @@ import numpy as np
 
 from ... import memory, pages
 from .checks import HEADER_BYTES, RecordChecks
-from .file_image import FileImage
+from .file_image import BLOCK_BYTES, FileImage
 from .zip_directory import Records
 
 BLOCK = pages.HUGE_PAGE
 _MOST_BLOCKS = 12
+_LONGEST_HEADER = HEADER_BYTES + 2 * 0xFFFF
 
 
 class Window:
-    def __init__(self, image: FileImage, records: Records) -> None:
-        """What the image has read by now is the pickle's, and stays."""
+    def __init__(self, image: FileImage, records: Records, pickle: tuple[int, int] = (0, 0)) -> None:
+        """It reads and checks the front, as far as the record at that position and of that size. The front stays."""
         self._image, self._records, self._most = image, records, _MOST_BLOCKS
-        image.read_to(min(-(-image.filled // BLOCK) * BLOCK, records.end))
-        self._first = self._first_unread = -(-image.filled // BLOCK)
-        self._is_read = np.arange(-(-image.size // BLOCK)) < self._first
-        self._held: dict[int, None] = {}  # the longest unused first
         self._comparing: Future[None] | None = None
         self.thread: Executor | None = None  # for checksums. With one, `checks.corrupt` lags until `wait`
         self.checks = RecordChecks(image, records)
-        self._check([(0, min(image.filled, records.end))])
+        aside, end = pickle[0], sum(pickle)
+        self._first = self._first_unread = -(-max(image.filled, end and end + _LONGEST_HEADER) // BLOCK)
+        for start in range(0, front := min(self._first * BLOCK, records.end), BLOCK_BYTES):
+            image.read_to(stop := min(start + BLOCK_BYTES, front))
+            self._check([(start, stop)])
+            aside = image.set_aside(aside, min(stop, end))
+        self._is_read = np.arange(-(-image.size // BLOCK)) < self._first
+        self._held: dict[int, None] = {}  # the longest unused first
 
     @property
     def blocks(self) -> int:
