@@ -100,10 +100,10 @@ def array_behind(data: Flat) -> np.ndarray:
     return data.codes if isinstance(data, Coded) else data
 
 
-def flat_to_json(data: Flat, save: Callable[[np.ndarray], Any]) -> Any:
-    """Every key here is part of the pack format."""
+def flat_to_json(data: Flat, save: Callable[[np.ndarray], Any], dtype: str = "") -> Any:
+    """Every key here is part of the pack format. What is not of `dtype` is marked, lest a reader take it as it is."""
     if not isinstance(data, Coded):
-        return save(data)
+        return {"narrow": save(data)} if dtype and data.dtype != DTYPES[dtype] else save(data)
     values = {"values": data.values.tobytes().hex(), "dtype": DTYPE_NAMES[data.dtype]}
     return {"codes": save(data.codes), **values, "size": data.size, "skip": data.skip}
 
@@ -111,5 +111,7 @@ def flat_to_json(data: Flat, save: Callable[[np.ndarray], Any]) -> Any:
 def flat_from_json(found: Any, find: Callable[[Any], np.ndarray]) -> Flat:
     if not isinstance(found, dict):
         return find(found)
+    if "narrow" in found:
+        return find(found["narrow"])
     values = np.frombuffer(bytes.fromhex(found["values"]), DTYPES[found["dtype"]])
     return Coded(find(found["codes"]), values, found["size"], found["skip"])

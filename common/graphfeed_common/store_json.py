@@ -70,7 +70,10 @@ def _form_to_json(form: Form, save: Save) -> Json:
         found |= {"form": "containers", "kind": form.kind, "keys": key_to_json(form.keys), "names": form.names}
         return found | ({"saved_class": form.saved_class} if form.saved_class else {})
     assert isinstance(form, Arrays | Encoded)
-    found |= {"data": flat_to_json(form.data, save), "start": form.start}
+    found |= {
+        "data": flat_to_json(form.data, save, form.dtype if isinstance(form, Arrays) else ""),
+        "start": form.start,
+    }
     if isinstance(form, Arrays):
         found |= {"form": "arrays", "holder": form.holder, "dtype": form.dtype, "dims": form.dims}
         marks = {kind: save(bits) for kind, bits in form.marks.items()}

@@ -67,9 +67,9 @@ def test_inspect_shows_each_fields_rule_and_shape_in_a_batch():
 def test_inspect_as_json_reads_only_up_to_its_limit():
     code = "import itertools\nprint('chatter')\nrows = ({'ids': [0.5] * (at % 3)} for at in itertools.count())\n"
     facts = json.loads(data_server("inspect", f"{written(code, 'rows.py')}:rows", "--limit", 6, "--json").stdout)
-    assert (facts["num_samples"], facts["partial"], facts["fields"]["ids"]["bytes"]) == (6, True, 24)
+    assert (facts["num_samples"], facts["partial"], facts["fields"]["ids"]["saved_bytes"]) == (6, True, 48)
     assert (facts["fields"]["ids"]["rule"], facts["fields"]["ids"]["shape"]) == ("pad", [None])
-    assert facts["bytes"] >= 24
+    assert facts["bytes"] > facts["fields"]["ids"]["bytes"] == 1  # a bit for each
     path = with_third(y=None)
     facts = json.loads(data_server("inspect", path, "--limit", 3, "--json").stdout)
     assert facts["fingerprint"] == json.loads(data_server("inspect", saved(GRAPHS[:3]), "--json").stdout)["fingerprint"]

@@ -17,6 +17,7 @@ from graphfeed_server.service.digests import Digests
 from graphfeed_server.store.buffer import Allocator, Buffer
 from graphfeed_server.store.narrowing import NarrowBuffer
 from support.effort import tries
+from support.exact import exactly
 from support.graphs import assert_same
 from support.loads import batches, live, saved, stored, whole
 from support.narrow_fields import FIELDS, from_bits, narrow_samples, rests_as
@@ -178,6 +179,13 @@ def test_python_floats_of_a_few_decimals_rest_as_float32_and_come_back():
     assert [store.sample(at) for at in range(len(samples))] == samples
 
 
+def test_python_floats_come_back_from_every_form():
+    columns = {name: values.tolist() for name, (values, _) in FIELDS.items() if values.dtype.kind in "if"}
+    samples = [{name: float(each[at % len(each)]) for name, each in columns.items()} for at in range(2501)]
+    found = graphfeed.load(saved(samples))
+    assert [exactly(found[at]) for at in range(len(samples))] == list(map(exactly, samples))
+
+
 @settings(max_examples=tries(100))
 @given(st.lists(st.lists(st.integers(0, 60), min_size=1, max_size=90), max_size=8), st.integers(0, 30))
 def test_equal_values_are_written_once_from_a_size_on(chunks, share_from):
@@ -203,3 +211,15 @@ def test_inspect_gives_each_size_as_saved_and_as_held_and_a_peak_without_the_wid
     assert (many["fields"]["x"]["saved_bytes"], many["fields"]["x"]["bytes"]) == (300_000_000, 37_500_000)
     assert "saved held why" in text and "300.0 MB 37.5 MB" in text and "of RAM at its peak" in text
     assert 30e6 < many["peak_bytes"] - few["peak_bytes"] < 100e6
+
+
+@pytest.mark.slow
+def test_the_peak_that_inspect_gives_is_a_servers(tmp_path):
+    source = saved([{"x": row.clone()} for row in torch.rand(100, 250_000)])
+    data_server("pack", source, pack := tmp_path / "pack")
+    data_server("inspect", source)  # numba may compile
+    for location, *flags in [(source,), (pack,), (pack, "--limit", 101)]:
+        said = json.loads(data_server("inspect", location, *flags, "--json").stdout)["peak_bytes"]
+        with Server(location) as server:
+            status = Path(f"/proc/{server.process.pid}/status").read_text()
+        assert said == pytest.approx(1024 * int(status.partition("VmHWM:")[2].split()[0]), rel=0.06)

@@ -187,6 +187,7 @@ def test_inspect_leaves_a_pack_on_disk_and_keeps_to_its_limit(tmp_path):
 
     source = saved([GRAPHS[0], None, *GRAPHS[1:]])
     ours, theirs = facts(packed(source, tmp_path / "small"), "--limit", 5), facts(source, "--limit", 5)
+    theirs["fields"] = {name: field | {"saved_bytes": None} for name, field in theirs["fields"].items()}
     keys = ("num_samples", "num_nodes", "fields", "dropped", "partial", "fingerprint")
     assert [ours[key] for key in keys] == [theirs[key] for key in keys]
     large = packed(saved([{"a": torch.rand(1 << 18).expand(200, -1)}]), tmp_path / "large")

@@ -1,5 +1,6 @@
 """`inspect`, and the summary that `serve` and `pack` print."""
 
+import importlib
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -13,6 +14,8 @@ from ..load import Loader
 from ..memory import size_text
 from ..progress import Progress
 from ..rules.schema import Dataset, Field, Group
+from ..service.core import Core
+from ..service.streams import Limits
 from ..store.mapped_files import mapped_bytes
 from ..store.saved_size import saved_bytes
 from .outlines import outline_summary, rows_of
@@ -23,11 +26,10 @@ from .tables import table
 def inspect_source(request: LoadRequest, limit: int | None, as_json: bool) -> None:
     with showing(progress := Progress()):
         datasets = (loader := Loader(request, progress, limit, maps_packs=True)).load()
-    # This very load's. But it has left a pack on disk, which a server reads into RAM.
-    peak = max(memory.peak_bytes(), memory.resident_bytes() + (0 if limit else mapped_bytes()))
+    partial = [dataset for dataset in datasets if limit is not None and dataset.source_samples >= limit]
+    peak = _peak_of_a_server(datasets, 0 if partial else mapped_bytes())
     for dataset in datasets:
         dataset.mapped = False  # what it would take to serve it
-    partial = [dataset for dataset in datasets if limit is not None and dataset.source_samples >= limit]
     if as_json:
         facts = [_facts(each) | {"partial": any(each is other for other in partial)} for each in datasets]
         (held,) = loader.held
@@ -44,6 +46,16 @@ def inspect_source(request: LoadRequest, limit: int | None, as_json: bool) -> No
         print(f"Loading those took {size_text(peak)} of RAM at its peak. Leave out --limit to measure the whole load.")
     else:
         print(f"Loading it takes {size_text(peak)} of RAM at its peak, the server's own included.")
+
+
+def _peak_of_a_server(datasets: list[Dataset], left_on_disk: int) -> int:
+    """This very load's, with what only a server has: gRPC from its start, and the kernel once it has loaded."""
+    loading, before = memory.peak_bytes(), memory.resident_bytes()
+    importlib.import_module("..service.grpc_server", __package__)
+    loading += memory.resident_bytes() - before
+    for dataset in datasets[:1]:
+        Core(Limits(), Progress()).warm_up(dataset)
+    return max(loading, memory.resident_bytes() + left_on_disk)
 
 
 def summaries(loader: Loader, *, explains: bool = False) -> list[str]:

@@ -14,7 +14,7 @@ from graphfeed_common.contents import collections_of, outline_from_json, outline
 from graphfeed_common.store import FIRST_STORED, Arrays, Ref, Store
 from graphfeed_common.store_json import store_to_json
 from graphfeed_protos import graphfeed_pb2 as pb
-from graphfeed_protos.dtypes import DTYPE_NAMES
+from graphfeed_protos.dtypes import DTYPE_NAMES, DTYPES
 from graphfeed_protos.errors import GraphFeedError, LimitError, UsageError
 
 from ..native import address_of
@@ -122,7 +122,7 @@ class Contents:
             for form in store.forms():
                 if isinstance(form, Arrays):
                     digest, form.decimals = self._digests.of_values(form)
-                    form.data = np.empty(0)
+                    form.data = np.empty(0, DTYPES[form.dtype])
                     known[id(form.data)] = digest
         hashed = outline_to_json(outline, lambda array: known.get(id(array)) or self._digests.of(array))
         return xxhash.xxh3_128_hexdigest(json.dumps(hashed).encode())

@@ -128,7 +128,7 @@ def decimals_of(data: Flat, progress: Progress) -> int:
 
     def comes_back(block: np.ndarray, decimals: int) -> bool:
         back = block.astype(np.float32).astype(np.float64).round(decimals)
-        return np.array_equal(back.view(np.int64), block.view(np.int64))
+        return back.tobytes() == block.astype(np.float64, copy=False).tobytes()
 
     with np.errstate(all="ignore"):
         for decimals in range(1, _MOST_DECIMALS + 1):
