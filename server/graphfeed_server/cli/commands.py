@@ -1,6 +1,7 @@
 """`data-server`. Each command imports what it needs when it runs, so that `status` starts quickly."""
 
 import functools
+import importlib
 import os
 import re
 import sys
@@ -106,6 +107,8 @@ def serve(request: LoadRequest, address: str | None, lease: str | None, **flags:
     """Load and serve until SIGTERM."""
     # A source's forked workers never use gRPC, and its fork handlers would disturb the live server.
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+    # First, or its import runs at the edge of CPython's frame stack, where each call maps memory: 0.25 s in all.
+    importlib.import_module("numba")
     from ..memory import parse_size
     from ..service.streams import Limits
     from .serve import Serving
