@@ -34,7 +34,7 @@ from .operations import (
 
 _FLUSH_FROM, _PIECE = 768, 2048  # bytes in the stage, and those that a run adds at a time
 STAGE_BYTES = _FLUSH_FROM + _PIECE + 2 * LINE
-_BYTES_AHEAD, _MOST_RUNS_AHEAD = 2048, 16
+_BYTES_AHEAD, _MOST_RUNS_AHEAD, _LONG_BYTES_AHEAD = 2048, 16, 3072
 
 
 @compiled
@@ -58,14 +58,16 @@ def join(
     per_length = operation[LENGTH + 1] * operation[WIDTH] * (operation[ITEMSIZE] // wide)
     per_start, per_piece = operation[START + 1] * operation[SOURCE_ITEMSIZE], _PIECE // wide
     lead = _runs_ahead(lengths, stored, per_length * step, shift)
-    staged = 0
+    longest, staged = per_piece if lead else 0, 0  # of the runs that go in one step
     for row in range(operation[ROWS]):
         nodes = _column(gathered, operation[OTHER_NODES] if row % operation[ENDS] else operation[FIRST_NODES])
         # A sample's rows rest one after another, or else interleaved.
         first, rows_before = (operation[SOURCE], row) if step == narrow else (operation[SOURCE] + row * narrow, 0)
         given, counts_nodes = operation[VALUES], -1 if kind == INDEX else 0
+        ahead = cursor = cursor_end = 0
+        wanted = _LONG_BYTES_AHEAD << shift
         for member in range(-lead, stored):
-            if member + lead < stored:
+            if lead and member + lead < stored:
                 size = load64(lengths, member + lead) * per_length * step
                 run = first + load64(starts, member + lead) * per_start + rows_before * size
                 _prefetch(run >> shift, min(size >> shift, _BYTES_AHEAD))
@@ -73,12 +75,23 @@ def join(
                 continue
             left = load64(lengths, member) * per_length
             run = first + load64(starts, member) * per_start + rows_before * left * step
-            while left > per_piece or (left and run + left * step + OVERREAD > end):
+            while left > longest or (left and run + left * step + OVERREAD > end):
                 count = min(left, per_piece // 2)
-                beyond = (left * step >> shift) - _BYTES_AHEAD
-                if beyond > 0:
-                    _prefetch((run >> shift) + _BYTES_AHEAD, min(beyond, count * step >> shift))
-                convert(conversion, stage + staged, wide, run, step, count, given, end, shift, scratch)
+                # Among long runs a cursor keeps its distance, also from the end of one into the next.
+                wanted = 0 if lead else wanted + count * step
+                while wanted > 0 and (cursor < cursor_end or ahead < stored):
+                    if cursor < cursor_end:
+                        prefetch(cursor >> shift)
+                        cursor, wanted = cursor + (LINE << shift), wanted - (LINE << shift)
+                    else:
+                        size = load64(lengths, ahead) * per_length * step
+                        cursor = first + load64(starts, ahead) * per_start + rows_before * size
+                        cursor, cursor_end, ahead = cursor & -(LINE << shift), cursor + size, ahead + 1
+                        wanted += LINE << shift
+                if run + count * step + OVERREAD <= end:  # nearly always, and it spares a call
+                    convert_lines(conversion, stage + staged, run, count, given)
+                else:
+                    convert(conversion, stage + staged, wide, run, step, count, given, end, shift, scratch)
                 run, left = run + count * step, left - count
                 out, staged = _flush_if_full(out, stage, staged + count * wide, streams)
             convert_lines(conversion, stage + staged, run, left, given)
@@ -110,11 +123,11 @@ def _column(gathered: np.ndarray, column: int) -> int:
 
 @compiled
 def _runs_ahead(lengths: int, members: int, per_length: int, shift: int) -> int:
-    """So many that about `_BYTES_AHEAD` are on their way, to judge by the first."""
+    """So many that about `_BYTES_AHEAD` are on their way, to judge by the first. 0 if they are long."""
     seen, total = min(members, 16), 0
     for member in range(seen):
         total += (load64(lengths, member) * per_length >> shift) + LINE
-    return min(seen * _BYTES_AHEAD // max(total, 1) + 1, _MOST_RUNS_AHEAD)
+    return 0 if 2 * total > seen * _BYTES_AHEAD else min(seen * _BYTES_AHEAD // max(total, 1) + 1, _MOST_RUNS_AHEAD)
 
 
 @compiled
