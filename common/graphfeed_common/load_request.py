@@ -10,6 +10,7 @@ from pathlib import Path
 from graphfeed_protos.errors import UsageError
 
 _NAME = r"[\w.-]+"
+PACKED = re.compile(r"\.(gz|bz2|xz|zst|lz4)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Source:
             raise UsageError("A SOURCE is empty. Name a file, a folder, a quoted glob or FILE.py:NAME.")
         location, is_named = os.path.expanduser(location), name is not None
         if name is None:
-            stem = Path(re.sub(r"\.gz$", "", os.path.abspath(location), flags=re.IGNORECASE)).stem
+            stem = Path(PACKED.sub("", os.path.abspath(location))).stem
             stem = location.rpartition(":")[2] if is_python(location) else stem
             if not os.path.exists(location):
                 stem = re.sub(r"\[.*?\]|[*?]", "", stem).strip("_-.")

@@ -1,43 +1,36 @@
 """The table of formats. To add one, write a module with a `read(path, sink, progress)`, and give it a row."""
 
 import stat
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
+from graphfeed_common.load_request import PACKED
 from graphfeed_protos.errors import LoadError
 from graphfeed_protos.text import printable
 
-from ..progress import Progress
+from .atoms import FORMATS as ATOMS
+from .downloads import FORMATS as DOWNLOADS
 from .folder_advice import sources_in
+from .format import Format
 from .json_file import is_json, read_json
 from .numpy_files import read_npy, read_npz
 from .pt import is_pickle, read_pickles
 from .python.reader import read_trusted_pickles, trusted_loads
-from .samples import Sink
+from .stores import FORMATS as STORES
+from .tables import FORMATS as TABLES
 from .text import GZIP_MAGIC
 from .tu.reader import is_tu_folder, read_tu
-
-Reader = Callable[[Path, Sink, Progress], None]
-
-
-class Format(NamedTuple):
-    name: str  # as a message lists it
-    read: Reader
-    suffixes: tuple[str, ...] = ()
-    is_start: Callable[[bytes], bool] | None = None  # knows a file under another name by its first 32 bytes
-    is_folder: Callable[[Path], bool] | None = None
-    reads_gzip: bool = False
-    read_trusted: Reader | None = None  # under --trust, once `read` has raised NeedsTrustError
-
 
 FORMATS = (
     Format(".pt, .pkl", read_pickles, (".pt", ".pth", ".pkl", ".pickle"), is_pickle, read_trusted=read_trusted_pickles),
     Format(".npz", read_npz, (".npz",), read_trusted=partial(read_npz, loads=trusted_loads)),
     Format(".npy", read_npy, (".npy",), read_trusted=partial(read_npy, loads=trusted_loads)),
-    Format(".json, .jsonl", read_json, (".json", ".jsonl", ".ndjson"), is_json, reads_gzip=True),
+    Format(".json, .jsonl", read_json, (".json", ".jsonl", ".ndjson"), is_json, packings=(".gz",)),
     Format("TU folders", read_tu, is_folder=is_tu_folder),
+    *DOWNLOADS,
+    *TABLES,
+    *STORES,
+    *ATOMS,
 )
 
 
@@ -56,8 +49,8 @@ def format_of(path: Path) -> Format:
     if head.startswith(b"version https://git-lfs"):
         raise LoadError("this is a Git LFS pointer, not the data.\nRun `git lfs pull`.")
     named = _format_by_name(path)
-    if head.startswith(GZIP_MAGIC) and not (named and named.reads_gzip):
-        gzipped = ", ".join(f"{suffix}.gz" for each in FORMATS if each.reads_gzip for suffix in each.suffixes)
+    if head.startswith(GZIP_MAGIC) and not (named and ".gz" in named.packings):
+        gzipped = ", ".join(f"{suffix}.gz" for each in FORMATS if ".gz" in each.packings for suffix in each.suffixes)
         raise LoadError(f"it is gzipped, and only {gzipped} are read that way.\nUnpack it with gunzip.")
     known = named or next((each for each in FORMATS if each.is_start and each.is_start(head)), None)
     if not known:
@@ -66,13 +59,14 @@ def format_of(path: Path) -> Format:
 
 
 def _format_by_name(path: Path) -> Format | None:
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    return next((each for each in FORMATS if suffix in each.suffixes), None)
+    suffix, packing = Path(PACKED.sub("", path.name)).suffix.lower(), PACKED.search(path.name.lower())
+    fitting = (each for each in FORMATS if not packing or packing[0] in (".gz", *each.packings))
+    return next((each for each in fitting if suffix in each.suffixes), None)
 
 
 def _is_readable(path: Path) -> bool:
     named = _format_by_name(path)
-    return named is not None and (named.reads_gzip or path.suffix.lower() != ".gz")
+    return named is not None and (".gz" in named.packings or path.suffix.lower() != ".gz")
 
 
 def _unknown(problem: str, other_remedy: str = "") -> LoadError:

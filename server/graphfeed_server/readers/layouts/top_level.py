@@ -18,6 +18,7 @@ from .pyg_joined import SavedBatch, has_batch_vector, is_batch, is_collated, sep
 from .rows import PYTHON_REMEDY, dict_rows, is_array, kind_of, length_of, listed, rows_of
 
 FEW_KEYS = 32  # a dict this small may be named fields, and a larger one of like values may be ids
+PartReaders = dict[str, Callable[[Sink], None]]
 WORDS = re.compile(r"[A-Za-z][a-z_ ]*")
 
 
@@ -59,6 +60,13 @@ def add_container(container: Any, sink: Sink, objects: Objects | None = None) ->
     layout.on_top(container, objects) if layout.on_top else objects.add_dataset(container, layout)
 
 
+def add_parts(readers: PartReaders, sink: Sink) -> None:
+    """For a format that names its own splits. Each is read into the sink that it is given, unless it is dropped."""
+    on_parts = Layout.of(sink).on_parts
+    assert on_parts
+    on_parts(readers)
+
+
 def samples_of_part(part: Any) -> list[Any]:
     """One of several pickles in a file is a chunk of samples, or one sample."""
     if type(part) is list:
@@ -87,6 +95,7 @@ class Layout:
     files_read: int = 0
     row_counts: set[int] = field(default_factory=set)  # of the files that were read as columns
     on_top: Callable[[Any, Objects], None] | None = None  # decides what becomes of a top-level object
+    on_parts: Callable[[PartReaders], None] | None = None
     # Of the last container: the keys that lead to its samples, if they were a list's items or a dict's values.
     found_at: tuple[Any, ...] | None = None
     was_one_sample: bool = False

@@ -1,7 +1,7 @@
 """What a source comes to: one dataset or several, and the outline that `graphfeed.load` returns for it."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from graphfeed_common.contents import Collection
@@ -14,7 +14,7 @@ from .as_saved import Keys, Outliner, dotted, ids_of
 from .parts import Parts
 from .rows import listed
 from .sorting import LiveSamples, Sorter, has_ids, is_list
-from .top_level import Layout, LayoutError, Objects
+from .top_level import Layout, LayoutError, Objects, PartReaders
 
 
 class WholeSource:
@@ -24,7 +24,7 @@ class WholeSource:
         self._options, self._keeper, self._layout_for = options, keeper, layout_for
         self._request, self._is_glob = options.request, options.source.is_glob()
         self.layout, self._whole = self._open("", options.whole)
-        self.layout.on_top = self._add_top
+        self.layout.on_top, self.layout.on_parts = self._add_top, self._add_read_parts
         self.parts = {"": self._whole}  # to be batched
         self.outline: Any = self._whole  # None if --samples-only would give another
         self.notes: list[str] = []  # for whoever starts the server
@@ -81,13 +81,9 @@ class WholeSource:
             )
 
     def _add_parts(self, parts: Parts, top: Any) -> None:
-        self.parts, known, edits = {}, {}, self._options.whole
-        for key, saved in parts.found.items():
-            if edits.is_dropped(dotted((key,))):
-                continue
-            if not (name := as_name(edits.new_key(dotted((key,)), "") or dotted((key,)))) or name in self.parts:
-                raise LoadError(f"the key {key!r} gives its part no name of its own.\nSave it under another.")
-            layout, self.parts[name] = self._open(name, self._options.for_part(as_name(dotted((key,)))))
+        known, edits = {}, self._options.whole
+        for key, name, layout in self._open_parts(parts.found):
+            saved = parts.found[key]
             with self._filling(name):
                 if isinstance(value := self._sorter.look(saved), dict) and self._sorter.holds_samples(value):
                     layout.found_at = ()
@@ -96,11 +92,35 @@ class WholeSource:
                     self._objects.add_dataset(saved, layout)
             if layout.found_at is not None:
                 known[(key, *layout.found_at)] = self.parts[name]
-        if not self.parts:
-            raise LoadError("--drop leaves none of its parts.\nDrop fewer.")
         if left_out := [key for key in parts.left_out if not edits.is_dropped(dotted((key,)))]:
             self.notes.append(f"no dataset is made of {listed(left_out)}")
         self.outline = self._outline_around(known, top) if len(known) == len(self.parts) and not self._is_glob else None
+
+    def _add_read_parts(self, readers: PartReaders) -> None:
+        if self.layout.many_files:
+            raise LoadError(
+                f"it has splits ({listed(readers)}), which a glob would mix up.\n"
+                "Name it as a source of its own, or name one split's files with the glob."
+            )
+        for key, name, layout in self._open_parts(readers):
+            with self._filling(name):
+                readers[key](layout)
+        self.outline = dict(self.parts)
+        if self._is_limited:
+            raise EnoughSamples
+
+    def _open_parts(self, keys: Iterable[Any]) -> Iterator[tuple[Any, str, Layout]]:
+        """Each one that is not dropped, with its name."""
+        self.parts, edits = {}, self._options.whole
+        for key in keys:
+            if edits.is_dropped(dotted((key,))):
+                continue
+            if not (name := as_name(edits.new_key(dotted((key,)), "") or dotted((key,)))) or name in self.parts:
+                raise LoadError(f"the key {key!r} gives its part no name of its own.\nSave it under another.")
+            layout, self.parts[name] = self._open(name, self._options.for_part(as_name(dotted((key,)))))
+            yield key, name, layout
+        if not self.parts:
+            raise LoadError("--drop leaves none of its parts.\nDrop fewer.")
 
     def _add_as_saved(self, top: Any) -> None:
         self.parts = {}

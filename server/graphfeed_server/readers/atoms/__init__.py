@@ -1,0 +1,5 @@
+"""Structures, through ASE."""
+
+from ..format import Format
+
+FORMATS: tuple[Format, ...] = ()

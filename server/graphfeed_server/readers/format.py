@@ -1,0 +1,20 @@
+"""What the table of formats says of each."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from ..progress import Progress
+from .samples import Sink
+
+Reader = Callable[[Path, Sink, Progress], None]
+
+
+class Format(NamedTuple):
+    name: str  # as a message lists it
+    read: Reader
+    suffixes: tuple[str, ...] = ()
+    is_start: Callable[[bytes], bool] | None = None  # knows a file under another name by its first 32 bytes
+    is_folder: Callable[[Path], bool] | None = None
+    packings: tuple[str, ...] = ()  # the suffixes of the compressions that `read` undoes
+    read_trusted: Reader | None = None  # under --trust, once `read` has raised NeedsTrustError

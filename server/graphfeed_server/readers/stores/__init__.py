@@ -1,0 +1,5 @@
+"""HDF5 and LMDB."""
+
+from ..format import Format
+
+FORMATS: tuple[Format, ...] = ()
