@@ -21,6 +21,8 @@ class Role(enum.Flag):
     OF_EDGES = enum.auto()  # where its rows could be the nodes or the edges, they are the edges
     LIKELY_OF_NODES = enum.auto()  # these two count only where every graph has as many edges as nodes
     LIKELY_OF_EDGES = enum.auto()
+    OF_ATOMS = enum.auto()  # in a structure, it has a row for each atom
+    OF_STRUCTURE = enum.auto()  # in a structure, as one vector or tensor, it describes the whole
     POSITION = enum.auto()  # coordinates, from which a model takes the lengths of edges
     INDEX = enum.auto()  # as integers in two dimensions, it holds node numbers
     EDGES = enum.auto()  # such an index is the graph's structure, and no table of codes
@@ -66,6 +68,7 @@ _NODE_WORDS = (
     "nodes?|atoms?|atomic|vertex|vertices|species|elements?|charges?|forces?|mass|masses|vel|velocity|velocities"
     "|degrees?|deg|normals?|residues?|ntypes?|nfeat|feats?|features?|h|x|y|z|labels?|targets?|mask|pe|tags|fixed"
 )
+_STRUCTURE_WORDS = "stress|virials?|dipoles?|quadrupole|polari[sz]ation|polari[sz]ability|dielectric"
 _FIELD_WORDS = (
     "x|y|z|pos|data|input|output|target|label|feature|feat|token|id|mask|text|src|dst|tgt|source|image|embedding"
     "|attr|index|weight|score|value"
@@ -87,6 +90,8 @@ CONVENTIONS = (
     Convention(_word(_NODE_WORDS), _.LIKELY_OF_NODES),
     Convention(_word(_EDGE_WORDS), _.LIKELY_OF_EDGES),
     Convention(_word("pos|positions?|coords?|coordinates|xyz") + "|R", _.POSITION | _.LIKELY_OF_NODES),
+    Convention(_word("momenta|magmoms|energies|stresses|occupancy|bfactor|kinds|residuenumbers"), _.OF_ATOMS),
+    Convention(rf"(?i)(?!.*(atom|local|node|edge))(.*_)?(cell|lattice|pbc|({_STRUCTURE_WORDS})(_.*)?)", _.OF_STRUCTURE),
     Convention("(?i).*(index|indices).*", _.INDEX),
     Convention("(?i).*edge_ind.*", _.SURE_INDEX | _.EDGES),
     Convention("(?!.*indices)(?i:.*edge_ind.*)", _.ENDS_IN_ROWS),

@@ -20,6 +20,7 @@ from .pyg_differences import difference_from_pyg
 from .schema import Dataset, Field, Group
 from .shapes import common_shape
 from .static_rows import mark_rows
+from .structures import mark_structures
 from .tree import Family, Item, TreeReader, items_in
 
 
@@ -35,6 +36,7 @@ def build_dataset(name: str, store: Store, context: Context, options: Options) -
     for item in items:
         item.leaf = makers.pop(0).leaf()
     fill_in(items, context)
+    mark_structures(root, faults.source)
     finder = GraphFinder(root, store, context)
     finder.mark()
     decider = Decider(faults, finder.counts)

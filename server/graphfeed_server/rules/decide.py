@@ -9,6 +9,7 @@ from graphfeed_common.batches.schema import Count
 from graphfeed_common.roles import Role
 from graphfeed_protos.dtypes import DTYPES
 
+from ..options import Rule
 from ..store.faults import Faults
 from . import indexes, pyg, shapes
 from .counts import EDGES, Counts, is_diagonal
@@ -16,6 +17,7 @@ from .evidence import mostly
 from .fills import fill_bytes
 from .graphs import other_end_of
 from .shapes import ambiguous_index
+from .structures import is_of_whole_structure
 from .tree import Family, Item
 
 CATEGORY_PADDING = -100  # no code, and what torch's losses ignore
@@ -108,6 +110,12 @@ class Decider:
         if not graph:
             item.reason = item.reason or f"its shape {'varies' if None in shape else 'is fixed'}, outside a graph"
             return "pad" if None in shape else "stack"
+        if graph.is_structure and not item.rule:
+            counts = [*graph.node_sets.values(), *(each for _, each in self.edge_counts(graph))]
+            if is_of_whole_structure(item, counts, self._kept()):
+                # As a given rule, it holds whatever shape a sample_transform gives the field.
+                item.rule, item.reason = Rule("stack"), "it describes the whole structure"
+                return "stack"
         item.reason = item.reason or ("PyG joins it so" if way and not way.offset_by else "a tensor of a graph")
         return "concat"
 

@@ -13,6 +13,7 @@ from .indexes import range_of
 from .lists import WireValues
 from .rectangles import flatten
 from .shapes import ends_of, plain_rule
+from .structures import doubt_about_rows
 from .tree import Item
 
 _ENOUGH_SAMPLES = 8  # to tell a short table of codes from one of nodes
@@ -26,6 +27,13 @@ def doubt_about(item: Item, decider: Decider, context: Context) -> str | None:
         return None if leaf.sparse else _numbers_in_disguise(item, context)
     if decision.join == "index":
         return _codes_in_an_index(item, decider, kept) or _transposed(item, decider)
+    if (
+        decision.join == "concat"
+        and item.family
+        and item.family.is_structure
+        and (doubt := doubt_about_rows(item, kept))
+    ):
+        return doubt
     return _unknown_node_numbers(item, decider, kept) if leaf.is_plain_integer else None
 
 

@@ -69,7 +69,9 @@ class GraphFinder:
 
     def _is_graph(self, family: Family) -> bool:
         items = family.items
-        if family.is_pyg or any(self._is_index(item) or is_adjacency(item) for item in items.values()):
+        if family.is_pyg or family.is_structure:
+            return True
+        if any(self._is_index(item) or is_adjacency(item) for item in items.values()):
             return True
         for key in filter(items.__contains__, roles.names_with(Role.NODE_DATA)):
             item = items[key]

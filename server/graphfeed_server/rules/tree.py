@@ -98,6 +98,7 @@ class Family:
     names: tuple[str, ...]  # of a named tuple
     children: dict[Any, "Family | Item"] = field(default_factory=dict)
     is_graph: bool = False
+    is_structure: bool = False  # atoms, from one of ASE's formats
     node_sets: dict[str, np.ndarray] = field(default_factory=dict)  # counts by field; the first is the main one
     checks_rows: bool = True  # that per-node fields have a row for each node
 
