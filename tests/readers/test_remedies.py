@@ -70,7 +70,7 @@ def test_a_new_format_is_one_row(tmp_path, monkeypatch):
     (tmp_path / "a.words").write_text("two words")
     assert whole(*advised(tmp_path)) == ["two", "words"]
     assert whole(written("once more", "a.unknown")) == ["once", "more"]
-    assert ".words" in refusal(written("a,b", "a.csv"))
+    assert ".words" in refusal(written("a,b", "a.unknown"))
 
 
 def test_a_python_file_needs_a_name():
@@ -142,7 +142,7 @@ def test_the_columns_of_pandas_are_saved_as_records():
 
 
 def test_an_unknown_format_is_read_in_a_python_function():
-    table = written("a\nu\nv\n", "a.csv")
+    table = written("a\nu\nv\n", "a.unknown")
     assert "FILE.py:NAME" in refusal(table)
     code = f"import csv\ndef rows():\n    with open({str(table)!r}) as file:\n        yield from csv.DictReader(file)"
     assert whole(f"{written(code, 'table.py')}:rows")["a"] == ["u", "v"]

@@ -46,11 +46,11 @@ class NumberTable:
         rows = self._rows(progress)
         if not (first := next(rows, "")):
             return np.empty((0, 0), dtype)
-        separator = next((mark for mark in _SEPARATORS if mark in first), None)
+        separator = separator_in(first)
         try:
             return np.loadtxt(chain([first], rows), dtype, comments=None, delimiter=separator, quotechar='"', ndmin=2)
         except ValueError:  # numpy stops reading at the bad row
-            raise LoadError(f"line {self._line}: {_problem(self._row, separator, first)}") from None
+            raise LoadError(f"line {self._line}: {problem_in(self._row, separator, first)}") from None
 
     def _rows(self, progress: Progress) -> Iterator[str]:
         blocks = (block.replace("\ufeff", "").replace("\u2212", "-") for block in text_blocks(self._path, progress))
@@ -65,7 +65,12 @@ class NumberTable:
                     yield row
 
 
-def _problem(row: str, separator: str | None, first_row: str) -> str:
+def separator_in(first_row: str) -> str | None:
+    """None for spaces and tabs."""
+    return next((mark for mark in _SEPARATORS if mark in first_row), None)
+
+
+def problem_in(row: str, separator: str | None, first_row: str) -> str:
     for cell in row.split(separator)[:10_000]:
         try:
             float(cell.strip().removeprefix('"').removesuffix('"').replace("_", "?").encode())  # as strict as numpy
