@@ -1,0 +1,123 @@
+"""Reads Parquet files, and Arrow's own: the file format, which is also Feather, and the stream."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from graphfeed_protos.errors import LoadError
+from graphfeed_protos.text import printable
+
+from ...memory import require_unless_small
+from ...progress import Progress
+from ..extras import library
+from ..samples import CHUNK_SAMPLES, Sink, damaged
+
+PARQUET_MAGIC, ARROW_MAGIC = b"PAR1", b"ARROW1"
+_OLD_FEATHER_MAGIC = b"FEA1"
+_CHUNK_BYTES = 8 << 20
+_READ_BYTES = 1 << 20
+
+
+def read_parquet(path: Path, sink: Sink, progress: Progress) -> None:
+    _read(path, sink, progress, _parquet_batches)
+
+
+def read_arrow(path: Path, sink: Sink, progress: Progress) -> None:
+    _read(path, sink, progress, _arrow_batches)
+
+
+class _Position:
+    """How far one file has been read, for messages and for the progress."""
+
+    def __init__(self, size: int, progress: Progress) -> None:
+        self.size, self.row = size, 0
+        self._progress, self._counted = progress, 0
+
+    def reach(self, share: float) -> None:
+        before, self._counted = self._counted, round(share * self.size)
+        self._progress.read(self._counted - before)
+
+
+def _read(path: Path, sink: Sink, progress: Progress, batches_of: Callable[[Any, _Position], Iterator[Any]]) -> None:
+    pa = library("pyarrow", "arrow")
+    with path.open("rb") as opened:  # by Python, whose errors name the file, and which takes any name
+        for samples in _chunks(batches_of, opened, _Position(path.stat().st_size, progress)):
+            sink.add(samples)
+    pa.default_memory_pool().release_unused()
+
+
+def _chunks(batches_of: Callable[..., Iterator[Any]], opened: Any, position: _Position) -> Iterator[list[Any]]:
+    import pyarrow as pa
+
+    from .arrow_rows import samples_of
+
+    try:
+        for batch in batches_of(opened, position):
+            batch.validate(full=True)  # pyarrow trusts a file's offsets, and would read outside its buffers
+            step = _rows_at_once(batch.num_rows, batch.get_total_buffer_size())
+            for start in range(0, batch.num_rows, step):
+                yield (samples := samples_of(batch.slice(start, step)))
+                position.row += len(samples)
+    except pa.ArrowNotImplementedError as error:
+        raise LoadError(
+            f"pyarrow {pa.__version__} cannot read it: {printable(error)}.\n"
+            "Upgrade pyarrow, or copy the file again if it is damaged."
+        ) from None
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        if isinstance(error, MemoryError) or getattr(error, "errno", None):  # pyarrow's own OSErrors have no number
+            raise
+        place = f"from row {position.row} on, " if position.row else ""
+        raise damaged(place + str(error).strip().rstrip(".")[:300]) from None
+    position.reach(1)
+
+
+def _rows_at_once(rows: int, size: int) -> int:
+    return min(max(_CHUNK_BYTES * rows // max(size, 1), 1), CHUNK_SAMPLES)
+
+
+def _parquet_batches(opened: Any, position: _Position) -> Iterator[Any]:
+    parquet = library("pyarrow.parquet", "arrow")
+    file = parquet.ParquetFile(opened, buffer_size=_READ_BYTES, pre_buffer=False, page_checksum_verification=True)
+    metadata = file.metadata
+    for number in range(metadata.num_row_groups):
+        group = metadata.row_group(number)
+        # Its own size is that of the encoded values, and a run of equal ones takes almost none.
+        size = group.total_byte_size + 8 * sum(group.column(at).num_values for at in range(group.num_columns))
+        step = _rows_at_once(group.num_rows, size)
+        require_unless_small(size * step // max(group.num_rows, 1))
+        for batch in file.iter_batches(step, row_groups=[number], use_threads=False):
+            yield batch
+            position.reach(position.row / max(metadata.num_rows, 1))
+    if position.row != metadata.num_rows:
+        raise damaged(f"it should have {metadata.num_rows:,} rows, and has {position.row:,}")
+
+
+def _arrow_batches(opened: Any, position: _Position) -> Iterator[Any]:
+    ipc, head = library("pyarrow.ipc", "arrow"), opened.peek(8)
+    if head.startswith(_OLD_FEATHER_MAGIC):
+        require_unless_small(position.size)
+        yield from library("pyarrow.feather", "arrow").read_table(opened).to_batches()
+    elif head.startswith(ARROW_MAGIC):
+        file = ipc.open_file(opened)
+        require_unless_small(position.size // max(file.num_record_batches, 1))
+        for number in range(file.num_record_batches):
+            yield file.get_batch(number)
+            position.reach((number + 1) / file.num_record_batches)
+    else:
+        yield from _stream_batches(ipc.open_stream(opened), opened, position)
+
+
+def _stream_batches(stream: Any, opened: Any, position: _Position) -> Iterator[Any]:
+    end = opened.tell()
+    for batch in stream:
+        end = opened.tell()
+        yield batch
+        position.reach(end / position.size)
+    # pyarrow takes a file that stops between two batches for a whole one, and ignores what follows the end mark.
+    if opened.tell() == end:
+        raise damaged(f"the stream stops after {position.row:,} rows, with no end mark")
+    if opened.tell() < position.size:
+        raise LoadError(
+            f"{position.size - opened.tell():,} bytes follow the stream's end, as when several are saved to one file.\n"
+            "Save each in its own file, and name them with a quoted glob."
+        )

@@ -1,0 +1,154 @@
+"""Turns Arrow's columns into samples. Tensors are views of Arrow's buffers. Importing this module needs pyarrow."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise, repeat
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphfeed_protos.errors import LoadError
+from graphfeed_protos.text import printable
+
+from ..samples import TensorArray
+
+_IN_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_PANDAS_INDEX = "__index_level_0__"  # an index that has no name
+
+
+def samples_of(batch: pa.RecordBatch) -> list[dict[str, Any]]:
+    kept = [at for at, field in enumerate(batch.schema) if not _is_row_number(field)]
+    names = [batch.schema.field(at).name for at in kept]
+    return _dicts(names, [_values(batch.column(at), as_tensors=True) for at in kept], batch.num_rows)
+
+
+def _is_row_number(field: pa.Field) -> bool:
+    """pandas saves it only once rows have been filtered or shuffled, so some files of a glob may lack it."""
+    return field.name == _PANDAS_INDEX and pa.types.is_integer(field.type)
+
+
+def _dicts(names: list[str], columns: list[list[Any]], count: int) -> list[Any]:
+    if len(set(names)) < len(names):
+        twice = Counter(names).most_common(1)[0][0]
+        raise LoadError(f"two columns are named {printable(twice)}.\nRename one, and save the file again.")
+    return list(map(dict, map(zip, repeat(names), zip(*columns) if columns else repeat((), count))))
+
+
+def _values(array: pa.Array, *, as_tensors: bool) -> list[Any]:
+    """One for each item. A Python list holds no tensors, because the store would make a field of each."""
+    array = _decoded(array)
+    if pa.types.is_floating(array.type):
+        return _numbers(array).tolist()
+    if pa.types.is_decimal(array.type):
+        return [None if value is None else int(value) for value in array.to_pylist()]
+    if pa.types.is_struct(array.type):
+        columns = [_values(child, as_tensors=as_tensors) for child in array.flatten()]
+        return _with_nones(_dicts([field.name for field in array.type], columns, len(array)), array)
+    if _is_list(array.type):
+        return (_tensors(array) if as_tensors else None) or _lists(array)
+    if isinstance(array.type, pa.FixedShapeTensorType):
+        return _fixed_shape_tensors(array, as_tensors=as_tensors)
+    return array.to_pylist()
+
+
+def _decoded(array: pa.Array) -> pa.Array:
+    """In a type that a sample can hold. Whole decimals stay, since they are often ids too large for a float."""
+    kind = array.type
+    if isinstance(kind, pa.BaseExtensionType) and not isinstance(kind, pa.FixedShapeTensorType):
+        return _decoded(array.storage)
+    if pa.types.is_dictionary(kind):
+        return _decoded(array.dictionary_decode())
+    if pa.types.is_run_end_encoded(kind):
+        return _decoded(pc.run_end_decode(array))
+    if pa.types.is_decimal(kind) and kind.scale > 0:
+        return array.cast(pa.string()).cast(pa.float64())  # the direct cast may miss the nearest float
+    if pa.types.is_duration(kind):
+        return pc.divide(array.cast(pa.int64()).cast(pa.float64(), safe=False), float(_IN_A_SECOND[kind.unit]))
+    if pa.types.is_date(kind) or pa.types.is_time(kind) or pa.types.is_timestamp(kind):
+        return array.cast(pa.string())
+    return array
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    """A map, and the rare list view, are left to pyarrow's own conversion."""
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and not pa.types.is_map(kind)
+
+
+def _lists(array: pa.Array) -> list[Any]:
+    items = _values(array.flatten(), as_tensors=False)
+    return _with_nones([items[start:end] for start, end in pairwise(_bounds(_lengths(array)).tolist())], array)
+
+
+def _tensors(array: pa.Array) -> list[Any] | None:
+    """None unless the lists hold numbers. A row that is ragged, or has a null that cannot be NaN, stays a list."""
+    items, starts = array, np.arange(len(array) + 1)  # where each row's items start, at the level that is reached
+    dims: list[np.ndarray] = []
+    is_odd = np.zeros(len(array), bool)
+    known_rank = 0  # a row that is empty above this level does not show the sizes down to it
+    while _is_list(items.type):
+        lengths, counts = _lengths(items), np.diff(starts)
+        if pa.types.is_fixed_size_list(items.type):
+            sizes = np.full(len(array), items.type.list_size)
+        else:
+            sizes, known_rank = np.append(lengths, 0)[starts[:-1]] * (counts > 0), len(dims)
+        is_odd[_rows_with((lengths != np.repeat(sizes, counts)) | _nulls(items), starts)] = True
+        dims.append(sizes)
+        items, starts = _decoded(items.flatten()), _bounds(lengths)[starts]
+    if not (pa.types.is_integer(items.type) or pa.types.is_floating(items.type) or pa.types.is_boolean(items.type)):
+        return None
+    if items.null_count and not pa.types.is_floating(items.type):
+        is_odd[_rows_with(_nulls(items), starts)] = True
+        items = items.fill_null(pa.scalar(0).cast(items.type))
+
+    sizes = np.where(is_odd, 0, dims)
+    shapes: list[Sequence[int]] = list(zip(*sizes.tolist()))
+    for row in np.flatnonzero(~sizes[:known_rank].all(0)).tolist():
+        shapes[row] = shapes[row][: shapes[row].index(0) + 1]  # as torch.tensor([]), which torch.cat joins to any shape
+    flat = _numbers(items)
+    tensors = list(map(TensorArray, shapes, repeat(flat.dtype), repeat(flat), (starts * flat.itemsize).tolist()))
+    if len(odd := np.flatnonzero(is_odd)):
+        for row, value in zip(odd.tolist(), _lists(array.take(odd))):
+            tensors[row] = value
+    return tensors
+
+
+def _fixed_shape_tensors(array: pa.Array, *, as_tensors: bool) -> list[Any]:
+    shape, order = array.type.shape, array.type.permutation or None
+
+    def shaped(flat: Any) -> Any:
+        if type(flat) is TensorArray:
+            return flat.reshape(shape).transpose(order)
+        return None if flat is None else np.array(flat, object).reshape(shape).transpose(order).tolist()
+
+    return list(map(shaped, _values(array.storage, as_tensors=as_tensors)))
+
+
+def _numbers(array: pa.Array) -> np.ndarray:
+    """A null among floats is NaN, which pandas saves as one."""
+    return array.to_numpy(zero_copy_only=False)
+
+
+def _lengths(lists: pa.Array) -> np.ndarray:
+    """0 for a null, whose items `flatten` leaves out."""
+    lengths = pc.list_value_length(lists)
+    return _numbers(lengths.fill_null(0) if lengths.null_count else lengths)
+
+
+def _bounds(lengths: np.ndarray) -> np.ndarray:
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+def _nulls(array: pa.Array) -> np.ndarray:
+    return _numbers(array.is_null()) if array.null_count else np.zeros(len(array), bool)
+
+
+def _rows_with(marked_items: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    return starts.searchsorted(np.flatnonzero(marked_items), "right") - 1
+
+
+def _with_nones(values: list[Any], array: pa.Array) -> list[Any]:
+    for at in np.flatnonzero(_nulls(array)).tolist():
+        values[at] = None
+    return values
