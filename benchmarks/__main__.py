@@ -8,7 +8,20 @@ from pathlib import Path
 
 import torch
 
-from . import against, corners, formats, loading, own_code, peer_memory, scale, sizes, throughput, training
+from . import (
+    against,
+    corners,
+    formats,
+    loading,
+    own_code,
+    peer_memory,
+    readers,
+    scale,
+    sizes,
+    sooner,
+    throughput,
+    training,
+)
 from .workloads import FOLDER
 
 SECTIONS = (
@@ -18,6 +31,8 @@ SECTIONS = (
     "sizes",
     "peer-memory",
     "formats",
+    "readers",
+    "sooner",
     "scale",
     "gil",
     "planning",
@@ -51,6 +66,8 @@ def main() -> None:
         "sizes": sizes.run,
         "peer-memory": peer_memory.run,
         "formats": formats.run,
+        "readers": readers.run,
+        "sooner": sooner.run,
         "scale": scale.run_sizes,
         "gil": scale.run_gil,
         "planning": scale.run_planning,

@@ -72,6 +72,9 @@ def launch(
     mmap: bool = False,
     parts: bool = False,
     samples_only: bool = False,
+    workers: int = 0,
+    cache: bool | str | os.PathLike[str] = False,
+    keep: float | str | None = None,
     timeout: float = 600.0,
 ) -> LaunchedServer:
     """Serves `sources`, and makes that server this process's default. Returns once it is ready.
@@ -84,11 +87,12 @@ def launch(
     Every rank and job may call this: those with the same data and options share one server on each node.
     Each scheduler job has its own. If the server is killed, it is started again.
     A source, or a `preprocess`, may be a function or class at the top level of a module; `args` go to a source.
-    The options are those of `data-server serve`. `timeout` bounds each stretch in which the load gets nowhere.
+    The options are those of `data-server run`. `timeout` bounds each stretch in which the load gets nowhere.
     """
     lists = {"preprocess": preprocess, "drop": drop, "rename": rename, "rule": rule, "dtype": dtype, "fill": fill}
     switches = {"skip_bad": skip_bad, "trust": trust, "mmap": mmap, "parts": parts, "samples_only": samples_only}
-    return LaunchedServer(Lease(request_for(sources, args=args, **lists, **switches), timeout))
+    sooner = {"workers": workers, "cache": cache, "keep": keep}
+    return LaunchedServer(Lease(request_for(sources, args=args, **lists, **switches, **sooner), timeout))
 
 
 def _set(variable: str, value: str | None) -> None:

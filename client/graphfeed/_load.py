@@ -94,7 +94,7 @@ def _request(source: Any, mmap: bool, options: dict[str, Any]) -> LoadRequest:
     # A worker may need it again after a change of folder.
     is_module = is_python(parsed.location) and not parsed.location.rpartition(":")[0].lower().endswith(".py")
     location = parsed.location if is_module else os.path.join(os.getcwd(), parsed.location)
-    is_pack = Path(location, "manifest.json").is_file()
+    is_pack = bool(request.cache) or Path(location, "manifest.json").is_file()
     return dataclasses.replace(
         request, sources=(dataclasses.replace(parsed, location=location),), mmap=mmap and is_pack
     )

@@ -9,7 +9,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from graphfeed_common import lease
-from graphfeed_common.load_request import LoadRequest, Source, split_lists
+from graphfeed_common.keeping import parse_duration
+from graphfeed_common.load_request import LoadRequest, Source, cache_folder, split_lists
 from graphfeed_protos.errors import UsageError, choices
 
 _LISTS = ("preprocess", "drop", "rename", "rule", "dtype", "fill")
@@ -19,7 +20,7 @@ _ANOTHER_PROCESS = "The server is another process, and imports your code by its 
 
 def request_for(sources: Any, **options: Any) -> LoadRequest:
     """`sources` and `options` are those of `launch`."""
-    known = (*_LISTS, "args", *_SWITCHES)
+    known = (*_LISTS, "args", *_SWITCHES, "workers", "cache", "keep")
     for name in options.keys() - set(known):
         raise UsageError(f"There is no option {name!r}. {choices(name, known)}")
     if isinstance(sources, Mapping):
@@ -31,6 +32,8 @@ def request_for(sources: Any, **options: Any) -> LoadRequest:
         ]
     fields: dict[str, Any] = {name: _option(name, options.get(name)) for name in _LISTS}
     fields |= {name: bool(options.get(name)) for name in _SWITCHES}
+    fields |= {"workers": options.get("workers") or 0, "cache": cache_folder(options.get("cache"))}
+    fields |= {"keep": parse_duration(options.get("keep"))}
     request = LoadRequest(tuple(parsed), arg=_arguments(options.get("args")), **fields)
     lease.note_as_inputs(request)
     return request

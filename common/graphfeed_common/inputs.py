@@ -9,12 +9,14 @@ import glob
 import hashlib
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 CONTENT = "content"  # a file, known by its bytes: one that each rank writes anew has not changed
 STAT = "stat"  # a file, known by its size and times
 MATCHES = "matches"  # a glob, known by the names that it finds
 OUTPUT = "output"  # the code itself writes or removes this file or folder, so it is no input
+CACHE_NAME = "graphfeed-cache"  # the folder of --cache, within the one that is given. Nothing in it is an input
 
 
 def entry(kind: str, path: str) -> bytes:
@@ -22,10 +24,14 @@ def entry(kind: str, path: str) -> bytes:
 
 
 def has_changed(record: str) -> bool:
-    changed = [path for kind, path, stamp in _entries(record) if kind != OUTPUT and _stamp(kind, path) != stamp]
     # Read again: the server may have announced an output, and written it, while we looked.
-    outputs = {path for kind, path, _ in _entries(record) if kind == OUTPUT} if changed else set()
-    return any(outputs.isdisjoint([path, *map(str, Path(path).parents)]) for path in changed)
+    return bool(first_changed(entries_of(record), lambda: entries_of(record)))
+
+
+def first_changed(entries: list[list[str]], again: Callable[[], list[list[str]]] | None = None) -> str:
+    changed = [path for kind, path, stamp in entries if kind != OUTPUT and _stamp(kind, path) != stamp]
+    outputs = {path for kind, path, _ in (again() if again and changed else entries) if kind == OUTPUT}
+    return next((path for path in changed if outputs.isdisjoint([path, *map(str, Path(path).parents)])), "")
 
 
 def stat_stamp(found: os.stat_result) -> str:
@@ -44,7 +50,7 @@ def _stamp(kind: str, path: str) -> str | None:
     return None
 
 
-def _entries(record: str) -> list[list[str]]:
+def entries_of(record: str) -> list[list[str]]:
     with contextlib.suppress(FileNotFoundError):
         return [json.loads(line) for line in Path(record).read_bytes().split(b"\n")[:-1]]  # the last may be unfinished
     return []

@@ -15,7 +15,7 @@ from dataclasses import replace
 from graphfeed_protos import graphfeed_pb2 as pb
 from graphfeed_protos.errors import GraphFeedError, LoadError, UnavailableError, UsageError
 
-from . import interrupts, ring_client
+from . import interrupts, keeping, ring_client
 from .address import Address, make_folder_of
 from .deadline import Deadline
 from .history import History
@@ -60,7 +60,9 @@ class Stay:
                 os.close(descriptor)
 
     def _see_off(self, descriptor: int, deadline: Deadline) -> bool:
-        """False if others still use the server."""
+        """False if others still use the server, or it is kept."""
+        if keeping.Keeping.of(self.stem) and self.stem.has_server():
+            return False
         while deadline.remaining and is_current(descriptor, self.stem.users):
             if relock(descriptor, fcntl.LOCK_EX):
                 if is_current(descriptor, self.stem.users) and not self.stem.has_server():
@@ -104,12 +106,18 @@ class Lease(Stay):
                 self._keeper.lender = find_lender(request, [lender] if lender else usual, of_any_job=bool(lender))
             super().__init__(stem, deadline.retry(self._join))
             try:
+                with contextlib.suppress(FileNotFoundError):  # a cleaner has come
+                    keeping.wish(stem, request, self.address.path)
+                if not stem.signature() and not self._keeper.lender:
+                    keeping.make_way_for(request)
                 has_loaded = self._await_ready(deadline)
                 # A cleaner may have deleted the record by which the stem was chosen.
                 if has_loaded or was_checked or not may_choose_again or stem.is_fresh():
                     break
             except BaseException as error:
                 history = self._keeper.history
+                if isinstance(error, GraphFeedError):
+                    keeping.end_wish(stem)
                 is_given_up_for_others = isinstance(error, GraphFeedError) and history.verdict and history.fingerprints
                 if not (may_choose_again and is_given_up_for_others):
                     self.close()
@@ -223,11 +231,14 @@ def lease_key(request: LoadRequest, address: Address | None, flags: Sequence[str
     return key_in_this_job(key_of(request, [str(address), *flags]))
 
 
-def stay_with(address: Address) -> Callable[[], None] | None:
+def stay_with(address: Address, request: LoadRequest | None = None) -> Callable[[], None] | None:
     """Keeps a launched server until the result is called. None for any other server, and for one that is leaving."""
     stem = Stem.of(address)
     with contextlib.suppress(OSError):
         if stem and (descriptor := try_lock(stem.users, fcntl.LOCK_SH, creates=False)) is not None:
+            with contextlib.suppress(OSError):
+                if request:
+                    keeping.wish(stem, request, address.path)
             return Stay(stem, descriptor).close
     return None
 

@@ -6,10 +6,12 @@ import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from graphfeed_protos.errors import UsageError
 
 _NAME = r"[\w.-]+"
+_MOST_WORKERS = 256
 PACKED = re.compile(r"\.(gz|bz2|xz|zst|lz4)$", re.IGNORECASE)
 
 
@@ -80,8 +82,14 @@ class LoadRequest:
     arg: tuple[str, ...] = ()  # KEY=VALUE, for a Python source
     parts: bool = False
     samples_only: bool = False
+    # These three change how soon the data is there, and not what it is.
+    workers: int = 0
+    cache: str = ""  # a folder
+    keep: float = 0  # seconds
 
     def __post_init__(self) -> None:
+        if type(self.workers) is not int or not 0 <= self.workers <= _MOST_WORKERS:
+            raise UsageError(f"workers is {self.workers!r}. Give it a whole number from 0 to {_MOST_WORKERS}.")
         names = [source.name for source in self.sources]
         if not names:
             raise UsageError("There is nothing to load. Name at least one SOURCE.")
@@ -98,14 +106,16 @@ class LoadRequest:
 
     def arguments(self) -> list[str]:
         """For `data-server serve`."""
+        sooner = [f"--{flag}={value}" for flag, value in (("workers", self.workers), ("cache", self.cache)) if value]
+        return [*self.data_arguments(), *sooner, "--", *(source.argument() for source in self.sources)]
+
+    def data_arguments(self) -> list[str]:
         lists = {flag: getattr(self, flag) for flag in ("preprocess", "drop", "rename", "rule", "dtype", "fill", "arg")}
         switches = {"skip-bad": self.skip_bad, "trust": self.trust, "mmap": self.mmap}
         switches |= {"parts": self.parts, "samples-only": self.samples_only}
         return [
             *(f"--{flag}={value}" for flag, values in lists.items() for value in values),
             *(f"--{flag}" for flag, on in switches.items() if on),
-            "--",
-            *(source.argument() for source in self.sources),
         ]
 
     def scope(self, option: str, parts: Collection[str] = ()) -> tuple[str | None, str]:
@@ -127,6 +137,17 @@ class LoadRequest:
     def runs_code(self) -> bool:
         """Of the user's own, as opposed to a trusted pickle's."""
         return bool(self.preprocess) or any(is_python(source.location) for source in self.sources)
+
+
+def cache_folder(given: Any) -> str:
+    """From a path, or from True or "" for the user's own."""
+    if given is None or given is False:
+        return ""
+    if given is True or given == "":
+        given = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    if not isinstance(given, str | os.PathLike) or os.path.isfile(given):
+        raise UsageError(f"--cache takes a folder, and {given!r} is none. For the default one, write --cache last.")
+    return os.path.abspath(os.path.expanduser(given))
 
 
 def as_name(text: str) -> str:

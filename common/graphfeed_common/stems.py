@@ -7,6 +7,7 @@ only while a lease that newcomers cannot use still has users.
     STEM.server   the server holds its lock, and it names the server's pid; whoever gets the lock starts one
     STEM.inputs   what the user's code has imported and read
     STEM.history  the data's fingerprints, and how earlier servers ended
+    STEM.keep     how long the server stays after its last user, if one has asked for that
     STEM.log      what the server prints
 """
 
@@ -63,6 +64,10 @@ class Stem:
     def log(self) -> str:
         return f"{self.path}.log"
 
+    @property
+    def keep(self) -> str:
+        return f"{self.path}.keep"
+
     def has_server(self) -> bool:
         return is_locked(self.server)
 
@@ -88,7 +93,7 @@ class Stem:
         """Only under the exclusive lock. `users` goes last, because a new one lets the next user in."""
         sockets = [self.address.path, self.address.ring_path, self.address.lock_path] if with_sockets else []
         drafts = glob.glob(f"{glob.escape(self.path)}.*.[0-9]*")
-        for path in [*sockets, *drafts, self.log, self.inputs, self.history, self.server, self.users]:
+        for path in [*sockets, *drafts, self.keep, self.log, self.inputs, self.history, self.server, self.users]:
             Path(path).unlink(missing_ok=True)
 
 
@@ -106,13 +111,13 @@ def choose_stem(key: str) -> Stem:
     """One that is in use and fresh, or else the first that is free."""
     folder = private_folder()
     for path in folder.glob("*.users"):
-        _remove_if_abandoned(Stem(str(path.with_suffix(""))))
+        remove_if_abandoned(Stem(str(path.with_suffix(""))))
     taken = [Stem(str(path.with_suffix(""))) for path in sorted(folder.glob(f"{key}-*.users"))]
     numbered = (Stem(str(folder / f"{key}-{number}")) for number in itertools.count())
     return next(itertools.chain(filter(Stem.is_fresh, taken), (stem for stem in numbered if stem not in taken)))
 
 
-def _remove_if_abandoned(stem: Stem) -> None:
+def remove_if_abandoned(stem: Stem) -> None:
     """A scheduler kills a server together with its users, and none of them tidies up."""
     with no_forks, contextlib.suppress(FileNotFoundError):
         if not stem.has_server() and (lock := try_lock(stem.users, fcntl.LOCK_EX, creates=False)) is not None:

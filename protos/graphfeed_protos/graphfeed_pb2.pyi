@@ -37,20 +37,24 @@ class StatusReply(_message.Message):
     def __init__(self, state: _Optional[str] = ..., error: _Optional[str] = ..., progress: _Optional[_Union[LoadProgress, _Mapping]] = ..., datasets: _Optional[_Iterable[_Union[DatasetStatus, _Mapping]]] = ..., streams: _Optional[_Iterable[_Union[StreamStatus, _Mapping]]] = ..., resident_bytes: _Optional[int] = ..., ring_bytes: _Optional[int] = ..., pid: _Optional[int] = ..., version: _Optional[str] = ..., samples_only: _Optional[bool] = ...) -> None: ...
 
 class LoadProgress(_message.Message):
-    __slots__ = ("dataset", "stage", "bytes_read", "bytes_total", "samples", "work")
+    __slots__ = ("dataset", "stage", "bytes_read", "bytes_total", "samples", "work", "samples_total", "seconds")
     DATASET_FIELD_NUMBER: _ClassVar[int]
     STAGE_FIELD_NUMBER: _ClassVar[int]
     BYTES_READ_FIELD_NUMBER: _ClassVar[int]
     BYTES_TOTAL_FIELD_NUMBER: _ClassVar[int]
     SAMPLES_FIELD_NUMBER: _ClassVar[int]
     WORK_FIELD_NUMBER: _ClassVar[int]
+    SAMPLES_TOTAL_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
     dataset: str
     stage: str
     bytes_read: int
     bytes_total: int
     samples: int
     work: int
-    def __init__(self, dataset: _Optional[str] = ..., stage: _Optional[str] = ..., bytes_read: _Optional[int] = ..., bytes_total: _Optional[int] = ..., samples: _Optional[int] = ..., work: _Optional[int] = ...) -> None: ...
+    samples_total: int
+    seconds: float
+    def __init__(self, dataset: _Optional[str] = ..., stage: _Optional[str] = ..., bytes_read: _Optional[int] = ..., bytes_total: _Optional[int] = ..., samples: _Optional[int] = ..., work: _Optional[int] = ..., samples_total: _Optional[int] = ..., seconds: _Optional[float] = ...) -> None: ...
 
 class DatasetStatus(_message.Message):
     __slots__ = ("name", "num_samples", "bytes", "dropped", "mapped", "fingerprint")

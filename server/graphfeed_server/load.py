@@ -16,6 +16,8 @@ from graphfeed_protos.errors import LoadError, UsageError
 from graphfeed_protos.text import printable
 
 from . import memory
+from .cache.loads import add_to_record, caching
+from .cache.sources import CachedSource
 from .options import Options, SourceOptions, check_all_matched
 from .progress import Progress
 from .readers.samples import EnoughSamples
@@ -23,7 +25,7 @@ from .readers.source import SourceReader, StartOver, size_of
 from .rules.assembly import build_dataset
 from .rules.fingerprint import add_fingerprints
 from .rules.old_packs import AS_FOR_BATCHES
-from .rules.packed import read_pack
+from .rules.packed import Packed, read_pack
 from .rules.reserved import check_clashes
 from .rules.schema import Dataset, walk
 from .rules.siblings import make_alike
@@ -59,6 +61,7 @@ class Loader:
     limit: int | None = None  # samples to read from each source
     spill_to: Path | None = None
     maps_packs: bool = False
+    record: str = ""  # of what the user's code reads, if the server keeps one
     held: list[HeldSource] = field(default_factory=list)  # after `load`, one for each source
     by_source: dict[Source, dict[str, Dataset]] = field(default_factory=dict)  # and its datasets, by part
 
@@ -68,11 +71,18 @@ class Loader:
         options = [SourceOptions(self.request, source) for source in sources]
         for source in sources:  # before hours of reading the first
             self._check_exists(source)
-        pending = [part for own in options for part in self._read(own)]
-        check_all_matched(options)
-        _check_names(pending)
-        while pending:  # each takes what only its load needed with it
-            self._build(pending.pop(0))
+        cached = self._cached(options)
+        with caching(list(cached.values()), self._find) as note_inputs:
+            pending = []
+            for own in options:
+                pending += self._read(own, cached.get(own.source), note_inputs)
+            check_all_matched(options)
+            _check_names(pending)
+            while pending:  # each takes what only its load needed with it
+                self._build(pending.pop(0))
+            for held in self.held:  # before one source can change another
+                if held.source in cached:
+                    self._save(cached[held.source], held)
         places = [(source, *item) for source, parts in self.by_source.items() for item in parts.items()]
         datasets = [dataset for _, _, dataset in places]
         make_alike(datasets, [dataset.name for _, part, dataset in places if part and not split_in(part)])
@@ -83,6 +93,30 @@ class Loader:
         gc.collect()
         memory.give_back()
         return datasets
+
+    def _cached(self, options: list[SourceOptions]) -> dict[Source, CachedSource]:
+        found = {}
+        for own in options if self.request.cache and not self.limit else ():
+            with self._naming(own.source.location):
+                if not is_pack(Path(own.source.location)):
+                    found[own.source] = CachedSource(own, self.progress)
+        return found
+
+    def _find(self, cached: CachedSource) -> bool:
+        with self._naming(cached.options.source.location):
+            return cached.find(mapped=self.request.mmap or self.maps_packs)
+
+    def _save(self, cached: CachedSource, held: HeldSource) -> None:
+        datasets = self.by_source[held.source]
+        if cached.may_save and not cached.packed:
+            for dataset in datasets.values():
+                check_clashes(dataset, held.source.location)
+                add_fingerprints(dataset, self.progress)
+            cached.notes = held.notes
+            cached.save(Packed(datasets, held.outline, []))
+            if self.request.mmap and self._find(cached) and cached.packed:
+                held.outline, self.by_source[held.source] = cached.packed.outline, _named(cached.packed, held.source)
+        held.notes = [*held.notes, cached.news]
 
     def _build(self, waiting: _Part) -> None:
         with self._naming(waiting.source.location, waiting.hint):
@@ -95,15 +129,32 @@ class Loader:
         for path in files:
             with self._naming(str(path)):
                 path.stat()
-        if self.request.mmap and not any(is_pack(Path(each.location)) for each in self.request.sources):
+        has_pack = self.request.cache or any(is_pack(Path(each.location)) for each in self.request.sources)
+        if self.request.mmap and not has_pack:
             raise UsageError(
                 f"{printable(source.location)}: --mmap needs a pack, which is a folder with a manifest.json.\n"
-                "Make one with `data-server pack SOURCE FOLDER`."
+                "Make one with `data-server pack SOURCE FOLDER`, or pass --cache."
             )
 
-    def _read(self, options: SourceOptions) -> list[_Part]:
+    def _read(
+        self, options: SourceOptions, cached: CachedSource | None, note_inputs: Callable[..., None]
+    ) -> list[_Part]:
         source = options.source
         self.by_source[source] = {}
+        if cached and cached.packed:
+            if self.record:
+                add_to_record(cached, self.record)
+            self.held.append(HeldSource(source, cached.packed.outline, cached.notes))
+            datasets = _named(cached.packed, source)
+            return [_Part(source, part, partial(datasets.__getitem__, part)) for part in datasets]
+        spills = cached and cached.may_save and self.request.mmap
+        parts = self._read_source(options, cached.entry.pack if cached and spills else self.spill_to)
+        if cached:
+            note_inputs(cached)
+        return parts
+
+    def _read_source(self, options: SourceOptions, spill_to: Path | None) -> list[_Part]:
+        source = options.source
         files = [] if is_python(source.location) else source.files()
         with self._naming(source.location):
             size = sum(map(size_of, files))
@@ -111,28 +162,33 @@ class Loader:
             if len(files) == 1 and is_pack(files[0]):
                 return self._read_pack(files[0], options)
         with self._naming("--preprocess"):
-            reader = SourceReader(options)
+            reader = SourceReader(options, self.progress)
         while True:
-            with contextlib.suppress(StartOver):
-                return self._read_samples(files, options, reader)
+            with contextlib.suppress(StartOver), contextlib.closing(reader):
+                return self._read_samples(files, options, reader, Allocator(spill_to))
             self.progress.begin(source.name, size)
 
-    def _read_samples(self, files: list[Path], options: SourceOptions, reader: SourceReader) -> list[_Part]:
+    def _read_samples(
+        self, files: list[Path], options: SourceOptions, reader: SourceReader, allocator: Allocator
+    ) -> list[_Part]:
         source = options.source
-        context = Context(Faults(source.location, self.request.skip_bad), Allocator(self.spill_to), self.progress)
+        context = Context(Faults(source.location, self.request.skip_bad), allocator, self.progress)
         runs_code = reader.runs_code or not files
         if runs_code:
             context.share_from = SHARE_FROM_IN_CODE
         keeper = SourceKeeper(context, self.limit, many_files=len(files) > 1)
-        whole = reader.begin(keeper)
+        whole = reader.begin(keeper, files)
 
         # Our readers make no cycles, and the collector would double their time.
         with contextlib.suppress(EnoughSamples), contextlib.nullcontext() if runs_code else _collector_off():
             locations: list[Path | str] = [*files] or [source.location]
             for location in locations:
-                context.faults.begin_file(str(location), context.faults.count)
+                context.faults.begin_file(str(location), context.faults.count + reader.pending)
                 with self._naming(str(location)):
-                    reader.read(location, whole, self.progress)
+                    reader.read(location, whole)
+        with self._naming(source.location):
+            reader.finish()
+            reader.close()
         with self._naming(source.location), _collector_off():
             keeper.finish()
         self.held.append(HeldSource(source, whole.outline, whole.notes))
@@ -161,8 +217,7 @@ class Loader:
                 "this pack was made with --samples-only, so it has no rules for batches.\n"
                 "Pass --samples-only, or pack its source again without that."
             )
-        for part, dataset in packed.datasets.items():
-            dataset.name = source.name_of(part)
+        for part, dataset in _named(packed, source).items():
             _check_pack_options(dataset, packed.options, options.for_part(part))
         _check_pack_options(None, packed.options, options.whole)
         is_changed = self.request.samples_only and not packed.has_saved_samples
@@ -196,6 +251,12 @@ class Loader:
         elif is_pack(Path(source)):
             remedy = "Serve it with --mmap, which leaves it on disk."
         return PlacedError(f"{printable(source)}: the data does not fit in memory{detail}.\n{remedy}")
+
+
+def _named(packed: Packed, source: Source) -> dict[str, Dataset]:
+    for part, dataset in packed.datasets.items():
+        dataset.name = source.name_of(part)
+    return packed.datasets
 
 
 def _check_names(parts: list[_Part]) -> None:

@@ -1,5 +1,6 @@
 """How far a load has got. The loading thread writes, and any other may read."""
 
+import time
 from dataclasses import dataclass
 
 from graphfeed_protos import graphfeed_pb2 as pb
@@ -14,10 +15,13 @@ class Progress:
     bytes_read: int = 0
     bytes_total: int = 0
     samples: int = 0
+    samples_total: int = 0  # 0 where it is not known
     _ticks: int = 1
+    _began: float = 0
 
     def begin(self, dataset: str, bytes_total: int) -> None:
         self.dataset, self.bytes_total, self.bytes_read, self.samples = dataset, bytes_total, 0, 0
+        self.samples_total, self._began = 0, time.monotonic()
         self.enter("reading")
 
     def enter(self, stage: str) -> None:
@@ -39,6 +43,8 @@ class Progress:
             bytes_total=self.bytes_total,
             samples=self.samples,
             work=self.work,
+            samples_total=self.samples_total,
+            seconds=time.monotonic() - self._began if self.stage == "reading" else 0,
         )
 
     @property

@@ -62,7 +62,7 @@ class Wanted:
         holding = holding_of_source(
             address, self.request, self.transport, self.timeout, waits=waits, fingerprint=fingerprint
         )
-        return Opened(holding, address, lease.stay_with(address)) if holding else None
+        return Opened(holding, address, lease.stay_with(address, self.request)) if holding else None
 
     def wait_for(self, address: Address, fingerprint: str = "") -> Opened | None:
         with contextlib.suppress(UnavailableError):

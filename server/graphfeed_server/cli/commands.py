@@ -13,8 +13,9 @@ from typing import Any
 import click
 
 from graphfeed_common.address import ADDRESS_VARIABLE, Address
+from graphfeed_common.keeping import parse_duration
 from graphfeed_common.lease import INSIDE_SERVER_VARIABLE
-from graphfeed_common.load_request import LoadRequest, Source, split_lists
+from graphfeed_common.load_request import LoadRequest, Source, cache_folder, split_lists
 from graphfeed_protos.errors import GraphFeedError, UsageError
 from graphfeed_protos.text import printable, printable_lines
 
@@ -59,7 +60,9 @@ def _loads(command: Command) -> Command:
         parsed = tuple(map(Source.parse, [sources] if isinstance(sources, str) else sources))
         lists: dict[str, Any] = {name: split_lists(others.pop(name)) for name in _LISTS}
         switches = {name: others.pop(name) for name in _SWITCHES}
-        command(request=LoadRequest(parsed, **lists, **switches, arg=arg, mmap=mmap), **others)
+        sooner = {"workers": others.pop("workers"), "cache": cache_folder(others.pop("cache"))}
+        sooner |= {"keep": parse_duration(others.pop("keep", None))}
+        command(request=LoadRequest(parsed, **lists, **switches, **sooner, arg=arg, mmap=mmap), **others)
 
     options = [
         click.option(f"--{name}", multiple=True, metavar=form, help=text) for name, (form, text) in _LISTS.items()
@@ -68,6 +71,12 @@ def _loads(command: Command) -> Command:
     options += [click.option("--arg", multiple=True, metavar="KEY=VALUE", help=arg_help)]
     options += [
         click.option(f"--{name.replace('_', '-')}", is_flag=True, help=text) for name, text in _SWITCHES.items()
+    ]
+    workers_help = "Run --preprocess, a Dataset's __getitem__ or a glob's text files in N processes."
+    cache_help = "Keep the load as a pack, and use that while nothing has changed.  [default FOLDER: ~/.cache]"
+    options += [
+        click.option("--workers", type=int, default=0, metavar="N", help=workers_help),
+        click.option("--cache", is_flag=False, flag_value="", metavar="[FOLDER]", help=cache_help),
     ]
     return functools.reduce(lambda inner, option: option(inner), reversed(options), with_request)
 
@@ -93,7 +102,7 @@ class _Commands(click.Group):
 def cli() -> None:
     """Hold a dataset once, and serve collated batches to every rank.
 
-    A SOURCE is a file, a quoted glob, a folder (a pack, or TU text files), or FILE.py:NAME or module:NAME.
+    A SOURCE is a file, a quoted glob, a dataset's folder or a pack, or FILE.py:NAME or module:NAME.
     Load options repeat or take comma lists, and NAME/ in front limits one to a dataset.
     """
 
@@ -133,6 +142,7 @@ class _RunCommand(click.Command):
 
 @cli.command(cls=_RunCommand)
 @click.argument("sources", nargs=-1, required=True, metavar="[NAME=]SOURCE... -- COMMAND...")
+@click.option("--keep", metavar="DURATION", help="The server stays that long after its last user: 90s, 30m, 8h.")
 @_serves
 @_loads
 def run(request: LoadRequest, address: str | None, **flags: str | None) -> None:
@@ -182,11 +192,35 @@ def pack(request: LoadRequest, folder: Path) -> None:
     metavar="SECONDS",
     help="Wait this long for it to be ready.",
 )
-def status(address: str | None, as_json: bool, wait: float) -> None:
+@click.option("--all", "lists_all", is_flag=True, help="List all your servers.")
+def status(address: str | None, as_json: bool, wait: float, lists_all: bool) -> None:
     """Show datasets, RAM, load progress and streams. Exit 0 only when ready."""
+    from .servers import show_servers
     from .status import show_status
 
+    if lists_all:
+        return show_servers(as_json)
     sys.exit(0 if show_status(Address.resolve(address), as_json, wait) else 1)
+
+
+@cli.command()
+@_address
+def stop(address: str | None) -> None:
+    """End the server at the address, or else the one that --keep has left."""
+    from .servers import stop_server
+
+    stop_server(address)
+
+
+@cli.command()
+@click.argument("folder", default="")
+@click.option("--clear", is_flag=True, help="Remove its entries.")
+@_json
+def cache(folder: str, clear: bool, as_json: bool) -> None:
+    """List what --cache has kept, in FOLDER or in the default one."""
+    from .cache import clear_cache, list_cache
+
+    clear_cache(cache_folder(folder)) if clear else list_cache(cache_folder(folder), as_json)
 
 
 def main() -> None:

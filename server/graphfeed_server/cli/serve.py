@@ -36,10 +36,10 @@ from ..service.streams import Limits
 from ..service.tenancy import Tenancy
 from ..service.upkeep import keep_up
 from ..store.mapped_files import raise_descriptor_limit, verify_all
+from ..watch_inputs import ignore_users_bytecode, recording
 from . import own_signals
 from .inspect import summary
 from .show_progress import showing
-from .watch_inputs import ignore_users_bytecode, recording
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _TRAINER_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)  # a scheduler may send these to every process of a job
@@ -139,7 +139,7 @@ class Serving:
         grpc_server = self._listen(core, owned)
         if tenancy:
             leave = self._leave_with_last_user
-            threading.Thread(target=leave, args=(tenancy,), daemon=True, name="graphfeed-users").start()
+            threading.Thread(target=leave, args=(tenancy, core), daemon=True, name="graphfeed-users").start()
         started = time.monotonic()
         try:
             # A leased server's starter shows the progress, and then our log.
@@ -170,7 +170,7 @@ class Serving:
         if self._runs_code:
             ignore_users_bytecode()
         core.identities = Identities(request, record)
-        loader = Loader(request, progress)
+        loader = Loader(request, progress, record=record)
         with recording(record) if record else contextlib.nullcontext():
             datasets = loader.load()
         for held in loader.held:
@@ -193,8 +193,10 @@ class Serving:
         key = key_of(self.request, []) if place or not self._runs_code else ""
         return Offer(key, job_tag(), os.getpid(), os.urandom(8).hex(), self.lease_stem or "", place)
 
-    def _leave_with_last_user(self, tenancy: Tenancy) -> None:
+    def _leave_with_last_user(self, tenancy: Tenancy, core: Core) -> None:
         tenancy.wait_for_last_user()
+        while not tenancy.stays_unused(lambda: not core.failure):
+            tenancy.wait_for_last_user()
         self._exit(0, is_abandoned=True)
 
     def _lose_address(self) -> None:

@@ -18,3 +18,4 @@ class Format(NamedTuple):
     is_folder: Callable[[Path], bool] | None = None
     packings: tuple[str, ...] = ()  # the suffixes of the compressions that `read` undoes
     read_trusted: Reader | None = None  # under --trust, once `read` has raised NeedsTrustError
+    is_slow_to_parse: bool = False  # far slower than to unpickle, so that --workers gain on a glob of such files

@@ -25,7 +25,9 @@ FORMATS = (
     Format(".pt, .pkl", read_pickles, (".pt", ".pth", ".pkl", ".pickle"), is_pickle, read_trusted=read_trusted_pickles),
     Format(".npz", read_npz, (".npz",), read_trusted=partial(read_npz, loads=trusted_loads)),
     Format(".npy", read_npy, (".npy",), read_trusted=partial(read_npy, loads=trusted_loads)),
-    Format(".json, .jsonl", read_json, (".json", ".jsonl", ".ndjson"), is_json, packings=(".gz",)),
+    Format(
+        ".json, .jsonl", read_json, (".json", ".jsonl", ".ndjson"), is_json, packings=(".gz",), is_slow_to_parse=True
+    ),
     Format("TU folders", read_tu, is_folder=is_tu_folder),
     *DOWNLOADS,
     *TABLES,

@@ -82,6 +82,7 @@ class BadSample:
 
     problem: str
     field: str = ""
+    stops: bool = False  # also under --skip-bad, because the sample itself may be sound
 
 
 class LateTensor(NamedTuple):

@@ -5,9 +5,11 @@ import fcntl
 import os
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from graphfeed_common import keeping
 from graphfeed_common.address import make_folder_of
 from graphfeed_common.history import History
 from graphfeed_common.keeper import LOCK_VARIABLE
@@ -16,6 +18,7 @@ from graphfeed_common.stems import Stem
 from graphfeed_protos.errors import DataChangedError
 
 _REJOIN_SECONDS = 1.0  # for users to lock the new file, after a cleaner has deleted theirs
+_KEPT_POLL_SECONDS = 0.2
 
 
 class Tenancy:
@@ -67,6 +70,18 @@ class Tenancy:
                     return
                 else:
                     self._renew_users()
+
+    def stays_unused(self, is_worth_keeping: Callable[[], bool]) -> bool:
+        """After the last user, for as long as --keep says. False once there is a user again."""
+        with contextlib.suppress(OSError):
+            os.utime(self.stem.keep)
+        while is_worth_keeping() and keeping.seconds_left(self.stem):
+            fcntl.flock(self._users[0], fcntl.LOCK_UN)
+            time.sleep(_KEPT_POLL_SECONDS)
+            with self._guard:
+                if len(self._users) > 1 or not relock(self._users[0], fcntl.LOCK_EX):
+                    return False
+        return True
 
     def is_whole(self) -> bool:
         return (

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from graphfeed_common.store import MAPPINGS, SEQUENCES, Containers, Form, Node, Store, saved_class_of
+from graphfeed_protos.text import printable
 
 from ..limits import MAX_FIELDS, MAX_NESTING
 from ..options import ROOT_NAME, Options, child_name
@@ -19,6 +20,7 @@ from ..readers.samples import BadSample, EnoughSamples
 from .columns import Columns
 from .containers import kind_of, kinds_to_split
 from .context import Context
+from .faults import PlacedError
 from .gatherers import Positions
 from .leaves import Leaves
 
@@ -62,6 +64,8 @@ class Builder:
             self.context.faults.drop_none(position)
         elif type(sample) is BadSample:
             problem, _, remedy = sample.problem.partition("\n")
+            if sample.stops:
+                raise PlacedError(printable(f"{self.context.faults.place(position, '')}: {problem}") + f"\n{remedy}")
             self.context.faults.sample(position, sample.field, problem, remedy)
         return sample is not None and type(sample) is not BadSample
 

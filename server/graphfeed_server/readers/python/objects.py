@@ -45,8 +45,9 @@ class Snapshots:
     sends the chunk on at once.
     """
 
-    def __init__(self, sink: Sink) -> None:
-        self._sink = sink
+    def __init__(self, sink: Sink, *, copies_all: bool = False) -> None:
+        """`copies_all` is for a sink that keeps what it gets."""
+        self._sink, self._copies_all = sink, copies_all
         self._chunk: list[Any] = []
         self._bytes = 0
 
@@ -91,7 +92,7 @@ class Snapshots:
         return value
 
     def _hold(self, array: np.ndarray) -> np.ndarray:
-        if array.nbytes >= _LARGE_BYTES:
+        if array.nbytes >= _LARGE_BYTES and not self._copies_all:
             self._bytes += _CHUNK_BYTES
             return array
         self._bytes += array.nbytes
@@ -186,6 +187,17 @@ def _class_of_graph(kind: type) -> tuple[str, bool]:
         pyg.Data,
         pyg.HeteroData,
     ) else f"{own.__module__}:{own.__qualname__}", pyg.Batch in kind.__mro__
+
+
+def hash_of(value: Any) -> int:
+    """Of a converted sample. It holds within one process and its forks."""
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        return hash((value.shape, value.tobytes()))
+    if isinstance(value, SparseTensor):
+        return hash_of([value.indices, value.values])
+    if isinstance(value, dict | list | tuple):
+        return hash(tuple(map(hash_of, value.values() if isinstance(value, dict) else value)))
+    return hash(repr(value)) if isinstance(value, int | float | str | bytes | np.generic) else 0
 
 
 def private_copy(value: Any, depth: int = 0) -> Any:

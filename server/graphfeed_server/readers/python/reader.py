@@ -1,5 +1,6 @@
 """Sources that run code: a user's `Dataset`, sequence, iterable or factory, and pickles under --trust."""
 
+import contextlib
 import copy
 import dataclasses
 import inspect
@@ -7,7 +8,7 @@ import os
 import pickle
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain, count
 from pathlib import Path
@@ -22,8 +23,8 @@ from ...progress import Progress
 from ..layouts import Layout, LiveSamples, Objects, add_container, samples_of_part
 from ..layouts.pyg_joined import warn_of_later_attributes
 from ..pt import is_torch_file
-from ..samples import Sink, SparseTensor, keeps_as_saved
-from .objects import Outermost, Snapshots
+from ..samples import Sink, keeps_as_saved
+from .objects import Outermost, Snapshots, hash_of, private_copy
 from .preprocess import Preprocessed
 from .siblings import enter_folder
 from .user_code import find, folder_of, run, sample_from
@@ -139,7 +140,7 @@ class _ObjectReader:
             raise _not_samples(source)
         elif hasattr(source, "__getitem__") and hasattr(source, "__len__") and "IterableDataset" not in ancestors:
             self._layout.found_at = ()
-            self.add_samples(self._indexed(source))
+            self._add_indexed(source)
         elif hasattr(source, "__iter__"):
             self._layout.found_at = ()
             self.add_samples(run(lambda: iter(source), "iterating over it"))
@@ -147,34 +148,59 @@ class _ObjectReader:
             raise _not_samples(source)
 
     def add_samples(self, samples: Iterator[Any]) -> None:
-        snapshots, end = Snapshots(self._preprocessed.inner), object()
+        preprocessed, end = self._preprocessed, object()
+        snapshots = Snapshots(preprocessed.inner)
         for position in count():
-            if self._folder and self._preprocessed.steps:
-                enter_folder(self._folder)
+            self._enter_folder()
             sample = run(lambda: next(samples, end), f"asking for sample {position}")
             if sample is end:
                 break
-            splits = _is_batch(sample) and not keeps_as_saved() and self._layout.splits_batch(sample, alone=False)
-            for each in self._graphs_of(sample) if splits else [sample]:
-                snapshots.add(self._preprocessed.apply(each, copy_first=True))  # samples may share their tensors
+            for each in self._samples_in(sample):
+                if preprocessed.workers and preprocessed.steps:
+                    preprocessed.add_to_workers(sample_from(private_copy, each, "copying it for --preprocess"))
+                else:
+                    snapshots.add(preprocessed.apply(each, copy_first=True))  # samples may share their tensors
         snapshots.flush()
+
+    def _add_indexed(self, source: Any) -> None:
+        preprocessed, length = self._preprocessed, len(source)
+        probed = set() if isinstance(source, list) else set(np.linspace(0, length - 1, _PROBES, dtype=int).tolist())
+        preprocessed.progress.samples_total = 0 if self._layout.many_files else length
+
+        def asked(index: int, warn: Callable[[str], None]) -> Iterator[Any]:
+            sample = sample_from(source.__getitem__, index, "__getitem__")
+            digest = _digest(sample) if index in probed else None
+            yield sample
+            # Only now, because asking again may change the first answer.
+            if digest is not None and _digest(sample_from(source.__getitem__, index, "__getitem__")) != digest:
+                warn(_RANDOM)
+
+        def made(index: int, warn: Callable[[str], None]) -> Iterator[Any]:
+            self._enter_folder()
+            self._layout.warn = warn  # the worker's own copy
+            for sample in asked(index, warn):
+                for each in self._samples_in(sample):
+                    yield preprocessed.apply(each, copy_first=True, warn=warn)
+                self._enter_folder()
+
+        if not preprocessed.workers or (type(source) is list and (not preprocessed.steps or self._layout.many_files)):
+            return self.add_samples(sample for index in range(length) for sample in asked(index, self._layout.warn))
+        with contextlib.closing(preprocessed.spread(made)) as spread:
+            for index in range(length):
+                spread.add(index)
+            spread.finish()
+
+    def _enter_folder(self) -> None:
+        if self._folder and self._preprocessed.steps:
+            enter_folder(self._folder)
+
+    def _samples_in(self, item: Any) -> list[Any]:
+        splits = _is_batch(item) and not keeps_as_saved() and self._layout.splits_batch(item, alone=False)
+        return self._graphs_of(item) if splits else [item]
 
     def _graphs_of(self, batch: Any) -> list[Any]:
         warn_of_later_attributes(batch, batch._slice_dict, self._layout.warn)
         return run(lambda: _split_batch(batch), "splitting a Batch")
-
-    def _indexed(self, source: Any) -> Iterator[Any]:
-        length = len(source)
-        probed = set() if isinstance(source, list) else set(np.linspace(0, length - 1, _PROBES, dtype=int).tolist())
-        is_random = False
-        for index in range(length):
-            sample = sample_from(source.__getitem__, index, "__getitem__")
-            digest = _digest(sample) if index in probed else None
-            yield sample
-            if digest is not None:  # only now, because asking again may change the first answer
-                is_random |= _digest(sample_from(source.__getitem__, index, "__getitem__")) != digest
-        if is_random:
-            self._layout.warn(_RANDOM)
 
 
 def _converted(value: Any) -> Any:
@@ -189,17 +215,7 @@ def _not_samples(source: Any) -> LoadError:
 
 
 def _digest(sample: Any) -> int:
-    return _hash(sample_from(_converted, sample, "reading it"))
-
-
-def _hash(value: Any) -> int:
-    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
-        return hash((value.shape, value.tobytes()))
-    if isinstance(value, SparseTensor):
-        return _hash([value.indices, value.values])
-    if isinstance(value, dict | list | tuple):
-        return hash(tuple(map(_hash, value.values() if isinstance(value, dict) else value)))
-    return hash(repr(value)) if isinstance(value, int | float | str | bytes | np.generic) else 0
+    return hash_of(sample_from(_converted, sample, "reading it"))
 
 
 def _torch_load(file: Any) -> Any:

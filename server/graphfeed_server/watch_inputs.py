@@ -5,6 +5,7 @@ Python's audit events show every import, `open`, glob and listing of a folder. T
 """
 
 import contextlib
+import functools
 import glob
 import os
 import sys
@@ -21,18 +22,19 @@ from graphfeed_common.address import private_name
 
 _MOST_DATA_FILES = 20_000  # each launch looks at every one
 _LARGEST_HASHED, _MOST_HASHED_BYTES = 1 << 20, 64 << 20
-_INSTALLED_OR_CACHED = {"site-packages", "dist-packages", "__pycache__"}
+_INSTALLED_OR_CACHED = {"site-packages", "dist-packages", "__pycache__", inputs.CACHE_NAME}
 _NUMBA_CACHE = (".nbi", ".nbc")
-_OUR_PACKAGES = ("graphfeed_server", "graphfeed_common", "graphfeed_protos")
+OUR_PACKAGES = ("graphfeed_server", "graphfeed_common", "graphfeed_protos")
 _NOT_THE_USERS = tuple(
     os.path.join(folder, "")
     for folder in [
         *("/proc", "/sys", sysconfig.get_path("stdlib")),
-        *(path for name in _OUR_PACKAGES for path in sys.modules[name].__path__),
+        *(path for name in OUR_PACKAGES for path in sys.modules[name].__path__),
     ]
 )
 
 
+@functools.cache
 def ignore_users_bytecode() -> None:
     """Python trusts a .pyc file as long as its source keeps its size and its time in whole seconds."""
     cached = SourceFileLoader.get_code
@@ -46,7 +48,8 @@ def ignore_users_bytecode() -> None:
 
 
 @contextlib.contextmanager
-def recording(record: str) -> Iterator[None]:
+def recording(record: str) -> Iterator[Callable[[], None]]:
+    """Gives a function that completes the record so far."""
     with open(record, "ab", buffering=0) as file:  # appending, because the code's forked workers share it
         recorder = _Recorder(file.write)
         handlers = recorder.handlers()
@@ -62,8 +65,16 @@ def recording(record: str) -> Iterator[None]:
                     busy.is_set = False
 
         sys.addaudithook(hook)
+
+        def complete() -> None:
+            busy.is_set = True
+            try:
+                recorder.finish()
+            finally:
+                busy.is_set = False
+
         try:
-            yield
+            yield complete
         finally:
             handlers.clear()  # a hook cannot be removed
         recorder.finish()
