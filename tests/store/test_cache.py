@@ -143,6 +143,7 @@ def runs(project):
     return len((project.parent / "runs").read_bytes())
 
 
+@pytest.mark.slow
 def test_the_users_code_runs_again_only_when_something_that_it_read_has_changed(project, cache):
     (packages := project.parent / "site-packages").mkdir()
     (packages / "Fancy_Lib-1.0.dist-info").mkdir()

@@ -128,7 +128,7 @@ def load_with_loader(*sources, limit=None, **options):
     from graphfeed_server.load import Loader
     from graphfeed_server.progress import Progress
 
-    options = {name: split_lists([value]) if isinstance(value, str) else value for name, value in options.items()}
+    options |= {name: split_lists([value]) for name, value in options.items() if type(value) is str and name != "cache"}
     request = LoadRequest(tuple(Source.parse(str(source)) for source in sources), **options)
     argv, path = sys.argv, list(sys.path)  # a Python source changes both
     try:
