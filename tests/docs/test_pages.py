@@ -94,16 +94,16 @@ def contributors_code(start):
 
 
 def test_a_format_takes_one_module_and_one_row(monkeypatch):
-    module = types.ModuleType("graphfeed_server.readers.csv_file")
+    module = types.ModuleType("graphfeed_server.readers.smi_file")
     module.__package__ = formats.__package__
     monkeypatch.setitem(sys.modules, module.__name__, module)
     exec(contributors_code("# server/"), vars(module))
     row = eval(contributors_code("Format("), vars(formats) | vars(module))
     monkeypatch.setattr(formats, "FORMATS", (*formats.FORMATS, row))
-    path = written("a,b\n1,2\n3,?\n5,6\n", "table.csv")
-    assert "table.csv, sample 1" in refusal(path)
+    path = written("CCO ethanol\nCC\nCC(=O)O acetic acid\n", "drugs.smi")
+    assert "drugs.smi, sample 1" in refusal(path)
     with pytest.warns(match="skipped 1 bad"):
-        assert whole(path, skip_bad=True)["b"].tolist() == [2, 6]
+        assert whole(path, skip_bad=True)["name"] == ["ethanol", "acetic acid"]
 
 
 def test_a_convention_takes_one_row(monkeypatch, request):

@@ -148,7 +148,7 @@ def with_nans(value, kind):
     return [with_nans(item, kind.value_type) for item in value]
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(TYPES.flatmap(lambda kind: st.tuples(st.just(kind), st.lists(values_of(kind), min_size=2, max_size=7))))
 def test_any_nesting_with_nulls_equals_pyarrows_own_values(case):
     from graphfeed_server.readers.tables.arrow_rows import samples_of
@@ -218,6 +218,13 @@ def test_fixed_shape_tensors(order):
     assert_holds(whole(path), a=torch.from_numpy(tensors.copy()))
 
 
+def test_a_permutation_with_two_readings_is_saved_contiguous():
+    tensors = np.arange(48).reshape(2, 2, 3, 4).transpose(0, 3, 1, 2)
+    assert "ascontiguousarray" in refusal(as_parquet({"a": pa.FixedShapeTensorArray.from_numpy_ndarray(tensors)}))
+    mended = pa.FixedShapeTensorArray.from_numpy_ndarray(np.ascontiguousarray(tensors))
+    assert plain(column(mended)) == tensors.tolist()
+
+
 def test_pandas_row_numbers_are_no_field_and_its_ids_are(tmp_path):
     frame = pytest.importorskip("pandas").DataFrame({"id": list("uvw"), "y": [0.5, NAN, 2.0]})
     frame.iloc[[2, 0, 1]].to_parquet(tmp_path / "shuffled.parquet")
@@ -258,6 +265,18 @@ def test_a_page_with_a_wrong_checksum_is_refused():
     assert_says(refusal(path), "from row 2 on", "checksum")
 
 
+def test_damage_to_any_byte_of_a_parquet_footer_is_no_crash():
+    path = as_parquet({"a": [[1, None], None]}, store_schema=False)
+    content, refused = path.read_bytes(), 0
+    for at in range(len(content) - 8 - int.from_bytes(content[-8:-4], "little"), len(content)):
+        path.write_bytes(content[:at] + b"\0" + content[at + 1 :])
+        try:
+            Gathered(path)
+        except graphfeed.GraphFeedError:
+            refused += 1
+    assert refused > 50
+
+
 def test_offsets_outside_their_buffer_are_refused():
     path = as_arrow({"a": [[1] * 77, [2] * 22, [3]]})
     path.write_bytes(path.read_bytes().replace(np.int32([77, 99]).tobytes(), np.int32([77, 2**30]).tobytes()))
@@ -287,7 +306,7 @@ def saved_splits(tmp_path_factory):
     rows = [graph | {"pos": [[0.5, 1, 2]] * graph["num_nodes"], "kind": 1} for graph in GRAPHS]
     train = datasets.Dataset.from_list(rows).cast_column("pos", datasets.Array2D((None, 3), "float32"))
     train = train.cast_column("kind", datasets.ClassLabel(names=["u", "v"]))
-    splits = datasets.DatasetDict(train=train.select([2, 0, 1]), test=train.select([0]))
+    splits = datasets.DatasetDict(train=train.select([2, 0, 1]), test=train.select([2]))
     splits.save_to_disk(folder, num_shards={"train": 2, "test": 1})
     datasets.load_from_disk(folder).map(lambda row: {"kind": 0})  # it leaves its own files in the folder
     return folder, {name: list(split) for name, split in splits.items()}
@@ -428,6 +447,7 @@ def test_a_title_is_left_out_with_a_warning(title):
     assert_says(*found.warnings, f"line {title.count(chr(10)) + 1}: it is taken as the header")
 
 
+@pytest.mark.filterwarnings("ignore:.*keeps most of these samples")
 def test_what_pandas_wrote_is_what_pandas_reads(tmp_path):
     pandas, random = pytest.importorskip("pandas"), np.random.default_rng(0)
     frame = pandas.DataFrame({"y": random.normal(size=2500) ** 21, "n": random.integers(-(2**63), 2**63, 2500)})

@@ -1,6 +1,7 @@
 """Reads Parquet files, and Arrow's own: the file format, which is also Feather, and the stream."""
 
 from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -79,10 +80,13 @@ def _parquet_batches(opened: Any, position: _Position) -> Iterator[Any]:
     parquet = library("pyarrow.parquet", "arrow")
     file = parquet.ParquetFile(opened, buffer_size=_READ_BYTES, pre_buffer=False, page_checksum_verification=True)
     metadata = file.metadata
+    row_bytes = 0
     for number in range(metadata.num_row_groups):
-        group = metadata.row_group(number)
-        # Its own size is that of the encoded values, and a run of equal ones takes almost none.
-        size = group.total_byte_size + 8 * sum(group.column(at).num_values for at in range(group.num_columns))
+        group = metadata.row_group(number)  # its `column` ends the process if the file is damaged there
+        # Its own size is that of the encoded values, where a run of equal ones takes almost none. So a row is tried.
+        if group.num_rows and not row_bytes:
+            row_bytes = sum(row.nbytes for row in islice(file.iter_batches(1, [number], use_threads=False), 1))
+        size = max(group.total_byte_size, row_bytes * group.num_rows)
         step = _rows_at_once(group.num_rows, size)
         require_unless_small(size * step // max(group.num_rows, 1))
         for batch in file.iter_batches(step, row_groups=[number], use_threads=False):

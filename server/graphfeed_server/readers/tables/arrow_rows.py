@@ -100,7 +100,6 @@ def _tensors(array: pa.Array) -> list[Any] | None:
         return None
     if items.null_count and not pa.types.is_floating(items.type):
         is_odd[_rows_with(_nulls(items), starts)] = True
-        items = items.fill_null(pa.scalar(0).cast(items.type))
 
     sizes = np.where(is_odd, 0, dims)
     shapes: list[Sequence[int]] = list(zip(*sizes.tolist()))
@@ -116,6 +115,11 @@ def _tensors(array: pa.Array) -> list[Any] | None:
 
 def _fixed_shape_tensors(array: pa.Array, *, as_tensors: bool) -> list[Any]:
     shape, order = array.type.shape, array.type.permutation or None
+    if order and np.argsort(order).tolist() != order:  # from_numpy_ndarray saves the inverse of what Arrow specifies
+        raise LoadError(
+            f"a column's tensors have their dimensions permuted as {order}, which writers mean in two ways.\n"
+            "Pass the array through numpy.ascontiguousarray, and save the file again."
+        )
 
     def shaped(flat: Any) -> Any:
         if type(flat) is TensorArray:
@@ -126,14 +130,21 @@ def _fixed_shape_tensors(array: pa.Array, *, as_tensors: bool) -> list[Any]:
 
 
 def _numbers(array: pa.Array) -> np.ndarray:
-    """A null among floats is NaN, which pandas saves as one."""
-    return array.to_numpy(zero_copy_only=False)
+    """A null is 0, or among floats NaN, which pandas saves as one. `to_numpy` would import pandas, which is slow."""
+    kind = array.type
+    if pa.types.is_boolean(kind):
+        return _numbers(array.cast(pa.uint8())).view(bool)
+    letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
+    dtype = np.dtype(f"{letter}{kind.bit_width // 8}")
+    if not len(array):  # it may have no buffer
+        return np.empty(0, dtype)
+    values = np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
+    return np.where(_nulls(array), dtype.type("nan" if letter == "f" else 0), values) if array.null_count else values
 
 
 def _lengths(lists: pa.Array) -> np.ndarray:
     """0 for a null, whose items `flatten` leaves out."""
-    lengths = pc.list_value_length(lists)
-    return _numbers(lengths.fill_null(0) if lengths.null_count else lengths)
+    return _numbers(pc.list_value_length(lists))
 
 
 def _bounds(lengths: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ from ...progress import Progress
 from ..format import Reader
 from ..layouts import add_parts
 from ..layouts.rows import listed
+from ..layouts.top_level import PartReaders
 from ..samples import Sink
 from .arrow_files import read_arrow, read_parquet
 
@@ -93,7 +94,7 @@ def read_parquet_folder(folder: Path, sink: Sink, progress: Progress) -> None:
     splits = defaultdict(list)
     for shard in shards:
         splits[shard.split].append(shard)
-    readers = {name: partial(_read_shards, folder, own, progress) for name, own in splits.items()}
+    readers: PartReaders = {name: partial(_read_shards, folder, own, progress) for name, own in splits.items()}
     readers[""](sink) if list(readers) == [""] else add_parts(readers, sink)
 
 
