@@ -29,7 +29,7 @@ def rotate(atoms: dict) -> dict:
 class PairEnergy(nn.Module):
     def __init__(self, width: int = 16) -> None:
         super().__init__()
-        self.elements, self.radial = nn.Embedding(119, width), nn.Linear(width, width)
+        self.elements, self.radial = nn.Embedding(119, width), nn.Linear(width, width, bias=False)
         nn.init.normal_(self.elements.weight, 0.25, 0.1)
         self.register_buffer("centres", torch.linspace(0.5, CUTOFF, width))
 
@@ -49,11 +49,11 @@ def train() -> None:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     torch.manual_seed(0)
     model = nn.parallel.DistributedDataParallel(PairEnergy().to(device))
-    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    optimizer = torch.optim.Adam(model.parameters(), 0.03)
 
     graphfeed.launch("structures.extxyz", preprocess=add_neighbors, workers=2, cache=True)
     structures = graphfeed.RemoteGraphDataset(batch_size=20, shuffle=True, sample_transform=rotate)
-    for epoch in range(4):
+    for epoch in range(5):
         totals = torch.zeros(2)
         for batch in structures:
             errors = model(batch) - batch["energy"].float()

@@ -259,7 +259,7 @@ def test_a_wrong_count_stops_the_load(count):
     ("name", "step"), [("a.extxyz", 9), ("a.xyz.gz", 19), ("a.traj", 31), ("a.db", 1999), ("a.pdb", 7)]
 )
 def test_a_cut_within_the_last_frame_is_an_error(tmp_path, name, step):
-    structures = [structure(2), structure(1), structure(3)]
+    structures = [structure(3) for _ in range(3)]
     content = write(tmp_path / name, structures).read_bytes()
     first = len(write(tmp_path / f"first_{name}", structures[:2]).read_bytes()) if name != "a.db" else 0
     start = content.rindex(b"MODEL") + 5 if name == "a.pdb" else first + 1

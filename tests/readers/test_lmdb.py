@@ -62,7 +62,6 @@ def test_a_folder_of_oc20_shards_is_batched_as_pyg_would_and_left_untouched(tmp_
 
 
 def test_samples_are_as_they_were_pickled_across_openings(tmp_path, monkeypatch):
-    monkeypatch.setattr(lmdb_file, "_KEYS_PER_OPENING", 10)
     monkeypatch.setattr(lmdb_file, "_BYTES_PER_OPENING", 100_000)
     shared = np.arange(3)
     samples = [{"atoms": ["C", "H"], "pos": np.random.rand(99 * at, 3), "a": shared, "b": shared} for at in range(30)]

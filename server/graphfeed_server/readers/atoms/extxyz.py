@@ -22,6 +22,7 @@ from .text_file import lines_of
 
 _COUNT = re.compile(r"\s*[0-9]{1,12}\s*")
 _PAIR = re.compile(r"""(?:^|\s)([\w.-]+)=["']?([0-9]+)["']?(?=\s|$)""")
+_LEADING_ZERO = re.compile(r"""=["']?0[0-9]""")
 _PLAIN_COLUMNS = "species:S:1:pos:R:3"
 _BYTES_PER_LINE = 1000  # while ASE parses it
 
@@ -94,7 +95,7 @@ class _Parser:
         if "=" not in comment:  # a title, each of whose words ASE would make a key
             return {"comment": comment}
         info: dict[str, Any] = self._extxyz.key_val_str_to_dict(comment)
-        for key, digits in _PAIR.findall(comment):
+        for key, digits in _PAIR.findall(comment) if self._ids or _LEADING_ZERO.search(comment) else ():
             if key in info and (key in self._ids or (digits[0] == "0" and len(digits) > 1)):
                 self._ids.add(key)
                 info[key] = digits
@@ -106,7 +107,9 @@ class _Parser:
         names, width = set(parts[::3]), sum(map(int, parts[2::3]))
         if names.isdisjoint(["pos", "positions"]) or names.isdisjoint(["species", "symbols", "Z", "numbers"]):
             raise _BadFrame(f"line {number - 1}: its Properties do not name both species and pos.")
-        widths = [len(line.split()) for line in atoms]
+        widths = list(map(len, map(str.split, atoms)))
+        if set(widths) == {width}:
+            return
         if min(widths, default=0) == max(widths, default=0) > width:
             self._sink.warn(
                 f"the atoms have {widths[0]} columns, and only the first {width} are read. To keep the others, name "

@@ -76,14 +76,15 @@ def _move_mask(atoms: Any) -> np.ndarray | None:
 
 def _plain(value: Any, depth: int = 0) -> Any:
     """Numbers become tensors in ASE's dtypes. A Python float would be float32 in a batch."""
+    if isinstance(value, np.ndarray):
+        return value.view(TensorArray) if value.dtype.kind in "biufc" else value.tolist()
     if type(value).__name__ == "Spacegroup":
         value = value.no
     if isinstance(value, dict) and depth < MAX_NESTING:
         return {key: _plain(item, depth + 1) for key, item in value.items()}
-    if not isinstance(value, np.ndarray | np.generic | int | float | list) or _is_no_table(value):
+    if not isinstance(value, np.generic | int | float | list) or _is_no_table(value):
         return value
-    array = np.asarray(value)
-    return array.view(TensorArray) if array.dtype.kind in "biufc" else array.tolist()
+    return _plain(np.asarray(value))
 
 
 def _is_no_table(value: Any) -> bool:

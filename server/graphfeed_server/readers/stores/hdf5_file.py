@@ -167,11 +167,11 @@ class Hdf5File:
             raise LoadError(f"{node.path}: it is a named type, and no data.\nRemove it.")
         settings = node.id.get_create_plist()
         if settings.get_layout() == self._h5py.h5d.VIRTUAL:
-            files = map(settings.get_virtual_filename, range(settings.get_virtual_count()))
-            return self._check_other_files(node, "is a virtual dataset over", list(files))
+            files = [settings.get_virtual_filename(at) for at in range(settings.get_virtual_count())]
+            return self._check_other_files(node, "is a virtual dataset over", files)
         if count := settings.get_external_count():
-            files = (settings.get_external(at)[0].decode(errors="replace") for at in range(count))
-            return self._check_other_files(node, "has its data in", list(files))
+            files = [settings.get_external(at)[0].decode(errors="replace") for at in range(count)]
+            return self._check_other_files(node, "has its data in", files)
         # What was never written takes no room, so a tiny file can claim any shape.
         shape = node.id.shape or ()
         claimed = math.prod(max(length, 1) for length in shape) * node.id.get_type().get_size()
@@ -212,7 +212,7 @@ class Hdf5File:
             return bytes(value)
         if not isinstance(value, np.ndarray | np.generic):
             return None if isinstance(value, self._h5py.Empty) else value
-        array = np.asarray(value)
+        array: Any = np.asarray(value)
         if array.dtype.names:
             return {name: self._plain(array[name]) for name in array.dtype.names}
         if array.dtype.kind in "biufc":

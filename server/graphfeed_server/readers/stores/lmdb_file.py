@@ -21,7 +21,7 @@ _MAGIC = b"\xde\xc0\xef\xbe"
 _COUNT = re.compile(rb"_*(len|length|size|count|(n|num)[_-]?(samples|examples|entries))_*")
 _BOOKKEEPING = re.compile(rb"_*(keys|meta(data)?|nextid|deleted_ids|id_to_idx|serialization_format)_*")
 # What has been read of a mapped file counts as our memory until it is closed.
-_KEYS_PER_OPENING, _BYTES_PER_OPENING = 20_000, 16 << 20
+_BYTES_PER_OPENING = 16 << 20
 
 
 def is_lmdb(head: bytes) -> bool:
@@ -72,10 +72,11 @@ def _keys(path: Path, progress: Progress) -> list[bytes]:
     while True:
         with _opened(path) as transaction:
             count, cursor = transaction.stat(None)["entries"], transaction.cursor()
-            more = list(islice(cursor.iternext(values=False), _KEYS_PER_OPENING)) if _after(cursor, keys) else []
+            most = min(count * _BYTES_PER_OPENING // path.stat().st_size + 1, _BYTES_PER_OPENING)
+            more = list(islice(cursor.iternext(values=False), most)) if _after(cursor, keys) else []
         keys += more
         progress.tick()
-        if len(more) < _KEYS_PER_OPENING or len(keys) > count:
+        if len(more) < most or len(keys) > count:
             break
     if len(keys) != count:
         raise damaged(f"it counts {count:,} entries, and {len(keys):,} can be found")
