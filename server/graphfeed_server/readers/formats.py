@@ -51,6 +51,10 @@ def format_of(path: Path) -> Format:
     if head.startswith(b"version https://git-lfs"):
         raise LoadError("this is a Git LFS pointer, not the data.\nRun `git lfs pull`.")
     named = _format_by_name(path)
+    if named in (*STORES, *ATOMS) and (is_pickle(head) or is_json(head)):  # as after torch.save to "data.h5"
+        named = None
+    if named in TABLES and is_pickle(head):
+        named = None
     if head.startswith(GZIP_MAGIC) and not (named and ".gz" in named.packings):
         gzipped = ", ".join(f"{suffix}.gz" for each in FORMATS if ".gz" in each.packings for suffix in each.suffixes)
         raise LoadError(f"it is gzipped, and only {gzipped} are read that way.\nUnpack it with gunzip.")
@@ -61,7 +65,8 @@ def format_of(path: Path) -> Format:
 
 
 def _format_by_name(path: Path) -> Format | None:
-    suffix, packing = Path(PACKED.sub("", path.name)).suffix.lower(), PACKED.search(path.name.lower())
+    name, packing = PACKED.sub("", path.name).lower(), PACKED.search(path.name.lower())
+    suffix = Path(name).suffix or name  # as for POSCAR
     fitting = (each for each in FORMATS if not packing or packing[0] in (".gz", *each.packings))
     return next((each for each in fitting if suffix in each.suffixes), None)
 
