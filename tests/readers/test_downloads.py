@@ -300,6 +300,8 @@ SPELLINGS = {
     "spaces after commas": lambda content: content.replace(",", ", "),
     "quotes": lambda content: re.sub(r"(?m)(?<![^,\n])(?!\Z)([^,\n]*)", r'"\1"', content),
     "blank lines": lambda content: "\n" + content.replace("\n", "\n \n", 2),
+    "notes above": lambda content: "sep=,\n# exported today\n" + content,
+    "bare separators below": lambda content: content + ",,\n,,\n",
     "no last newline": lambda content: content[:-1],
 }
 

@@ -26,18 +26,41 @@ def advised(folder):
     return re.findall(r"'([^']+)'", refusal(folder).partition("\n")[2])
 
 
+def save_as_pyg(folder, files):
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in ({"pre_transform.pt": "None", "pre_filter.pt": "None"} | files).items():
+        InMemoryDataset.save(content, str(folder / name)) if type(content) is list else torch.save(
+            content, folder / name
+        )
+
+
 @pytest.mark.parametrize("inside", [".", "processed", "QM9/processed"])
-@pytest.mark.parametrize("name", ["data.pt", "data_{}.pt", "{}.pt", "mol_{letter}.pt", "p{letter}x.pt"])
-def test_a_pyg_folder(tmp_path, inside, name):
-    (folder := tmp_path / "a [copy]" / inside).mkdir(parents=True, exist_ok=True)
-    for extra in ("pre_transform.pt", "pre_filter.pt"):
-        torch.save("None", folder / extra)
-    if "{" not in name:
-        InMemoryDataset.save(GRAPHS, str(folder / name))
-    for at, graph in enumerate(GRAPHS if "{" in name else []):
-        torch.save(graph, folder / name.format(at, letter=chr(ord("a") + at)))
+@pytest.mark.parametrize("name", ["mol_{}.pt", "p{}x.pt"])
+def test_a_pyg_folder_whose_files_are_not_numbered(tmp_path, inside, name):
+    files = {name.format(letter): graph for letter, graph in zip("abcdefghijkl", GRAPHS)}
+    save_as_pyg(tmp_path / "a [copy]" / inside, files)
     (source,) = advised(tmp_path / "a [copy]")
     assert whole(source).y.tolist() == list(range(1, 13))
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("processed/data.pt", "processed/data_undirected.pt"),
+        ("processed/car_train.pt", "processed/chair_train.pt"),
+        ("full/processed/data.pt", "subset/processed/data.pt"),
+    ],
+)
+def test_pyg_datasets_in_one_root_are_advised_apart(tmp_path, names):
+    for name, graphs in zip(names, (GRAPHS[:2], GRAPHS[2:5])):
+        save_as_pyg((tmp_path / name).parent, {(tmp_path / name).name: graphs})
+    assert [whole(source).y.tolist() for source in advised(tmp_path)] == [[1, 2], [3, 4, 5]]
+
+
+def test_an_ogb_folder_is_advised_from_above_and_from_its_raw_files(tmp_path):
+    (raw := tmp_path / "ogbg_molhiv/raw").mkdir(parents=True)
+    (raw / "num-node-list.csv.gz").write_bytes(gzip.compress(b"1"))
+    assert advised(tmp_path) == advised(raw) == [str(raw.parent)]
 
 
 def test_splits_are_advised_apart(tmp_path):
@@ -51,14 +74,11 @@ def test_splits_are_advised_apart(tmp_path):
     assert [whole(source).tolist() for source in advised(tmp_path)] == [[1, 2, 3, 4], [5, 6]]
 
 
-@pytest.mark.parametrize("inside", [".", "train"])
-def test_a_hugging_face_folder_is_advised_no_glob(tmp_path, inside):
-    (tmp_path / inside).mkdir(exist_ok=True)
-    (tmp_path / "dataset_dict.json").write_text('{"splits": ["train"]}')
+def test_a_hugging_face_folder_is_advised_whole(tmp_path):
+    (inside := tmp_path / "saved").mkdir()
     for name in ("data-00000-of-00001.arrow", "dataset_info.json", "state.json"):
-        (tmp_path / inside / name).write_text('{"a": 1}')
-    assert advised(tmp_path) == []
-    assert "FILE.py:NAME" in refusal(tmp_path)
+        (inside / name).write_text('{"a": 1}')
+    assert advised(tmp_path) == [str(inside)]
 
 
 def test_a_new_format_is_one_row(tmp_path, monkeypatch):

@@ -107,6 +107,7 @@ SPELLINGS = {
     "spaces": lambda content: content.replace(", ", "   ").replace("\n", " \n  "),
     "semicolons": lambda content: content.replace(", ", ";"),
     "last separator": lambda content: content.replace("\n", ",\n"),
+    "notes above": lambda content: "sep=,\n# from numpy, with 2 columns\n#\n" + content,
     "floats": lambda content: content if "." in content else content.replace("\n", ".0e+00\n"),
 }
 
@@ -130,6 +131,30 @@ def test_files_are_found_where_pyg_leaves_them_and_in_any_case(tmp_path):
     for place in (folder, folder.parent, tmp_path):
         assert is_tu_folder(place)
         assert exactly(collect(read_tu, place)) == exactly(clean)
+
+
+@pytest.mark.parametrize(
+    ("edges", "row", "is_doubted"),
+    [("1, 2", "-0,25", True), ("1;2", "0,5, 1,25", True), ("1,2", "0,5", False), ("1, 2", "0, 5", False)],
+)
+def test_commas_that_may_be_decimal_draw_a_warning(tmp_path, edges, row, is_doubted):
+    files = {"A": edges, "graph_indicator": "1\n1\n", "node_attributes": f"{row}\n" * 2}
+    read_tu(write(tmp_path, files), sink := Collector(), Progress())
+    assert ["TOY_node_attributes.txt" in warning for warning in sink.warnings] == [True] * is_doubted
+
+
+@pytest.mark.parametrize(
+    ("content", "cell", "remedy"),
+    [
+        ("Report\n1, 2", "Report", "Remove the title"),
+        ("#DIV/0!, 2", "#DIV/0!", "Fill in the missing value"),
+        ('1, 2\n"1,234.5", 2', '"1,234.5"', "no comma between thousands"),
+        ("1, 2\n# late", "# late", "plain numbers"),
+    ],
+)
+def test_the_remedy_fits_the_cell(tmp_path, content, cell, remedy):
+    with pytest.raises(LoadError, match=f"'{cell}' is not a number.\n.*{remedy}"):
+        collect(read_tu, write(tmp_path, node_attributes=content))
 
 
 def test_two_datasets_in_one_folder_are_refused(tmp_path):

@@ -296,8 +296,22 @@ def _problem(error: Exception, line: int) -> str:
         return f"line {line}: an object has the key {error} twice, so one value would be lost"
     if not isinstance(error, json.JSONDecodeError):
         return f"line {line}: an integer has too many digits"
-    reason = error.msg.removesuffix(" at").removesuffix(" starting").lower()
-    return f"line {line + error.lineno - 1}: not valid JSON ({reason}) at {_text_at(error.doc, error.pos)}"
+    return f"line {line + error.lineno - 1}: not valid JSON ({_reason(error)}) at {_text_at(error.doc, error.pos)}"
+
+
+def _reason(error: json.JSONDecodeError) -> str:
+    """The parser says only what it expected."""
+    before, rest = error.doc[max(error.pos - 1000, 0) : error.pos].rstrip(), error.doc[error.pos : error.pos + 3]
+    if error.msg.startswith(("Expecting", "Extra")):
+        if rest.startswith(("//", "/*", "#")):
+            return "it allows no comments"
+        if rest == "```":
+            return "this is a Markdown code fence"
+        if rest.startswith("'"):
+            return "it needs double quotes"
+        if before.endswith(",") and rest.startswith(("]", "}")):
+            return "illegal trailing comma"
+    return error.msg.removesuffix(" at").removesuffix(" starting").lower()
 
 
 def _text_at(text: str, position: int) -> str:

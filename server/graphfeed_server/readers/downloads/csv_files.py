@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Iterator
+from itertools import takewhile
 from operator import length_hint
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from graphfeed_protos.errors import LoadError
 from ...memory import require
 from ...progress import Progress
 from ..text import line_blocks, text_blocks
-from ..tu.number_table import MAX_ROW_BYTES, problem_in, separator_in
+from ..tu.number_table import MAX_ROW_BYTES, is_note, problem_in, separator_in
 from .spool import Spool
 
 _IN_INTEGERS = b'0123456789+-,;|" \t'
@@ -21,10 +22,16 @@ _IN_INTEGERS = b'0123456789+-,;|" \t'
 def read_numbers(path: Path, progress: Progress, *, are_whole: bool, most_rows: int | None = None) -> Spool:
     """Blanks are NaN, unless the numbers `are_whole`. It stops soon after `most_rows`."""
     spool, first_row = Spool((0, 0), np.dtype(np.int64)), ""
-    for number, lines in line_blocks(text_blocks(path, progress), MAX_ROW_BYTES):
+    blocks = (block.replace("\u2212", "-") for block in text_blocks(path, progress))
+    for number, lines in line_blocks(blocks, MAX_ROW_BYTES):
+        if most_rows is not None and len(spool) + len(lines) > most_rows:
+            _clear_spare_rows(lines, most_rows - len(spool))
+        if not first_row:
+            above = len(list(takewhile(lambda line: not line.strip() or is_note(line), lines)))
+            number, lines = number + above, lines[above:]
         if not any(map(str.strip, lines)):
             continue
-        first_row = first_row or next(filter(str.strip, lines))
+        first_row = first_row or lines[0]
         rows = _parse_block(lines, number, first_row, spool.shape[1], are_whole)
         if len(rows):
             spool.append(rows)
@@ -42,6 +49,12 @@ def read_words(path: Path, progress: Progress) -> Iterator[list[str]]:
             yield from filter(None, rows)
         except csv.Error as error:
             raise LoadError(f"line {number + rows.line_num - 1}: {error}.\nDownload the dataset again.") from None
+
+
+def _clear_spare_rows(lines: list[str], needed: int) -> None:
+    """A spreadsheet leaves rows of bare separators below the data. Among the data, such a row is all NaN."""
+    for at in [at for at, line in enumerate(lines) if line.strip()][needed:]:
+        lines[at] = lines[at] if lines[at].strip(",;| \t") else ""
 
 
 def _parse_block(lines: list[str], first_number: int, first_row: str, width: int, are_whole: bool) -> np.ndarray:

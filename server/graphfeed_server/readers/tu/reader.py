@@ -1,5 +1,6 @@
 """Reads a folder of TU text files into the graphs of PyG's `TUDataset`, with all their attributes."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -15,12 +16,14 @@ from graphfeed_protos.text import printable
 from ...memory import require
 from ...progress import Progress
 from ..samples import CHUNK_SAMPLES, Sink, TensorArray
+from ..text import excerpt
 from .number_table import NumberTable
 
 MAX_LABEL_COLUMNS = 1 << 20  # of one label, one-hot
 _ALWAYS_PLAUSIBLE_COLUMNS = 10_000  # above this, a range that few labels use is a mistake
 _CHUNK_BYTES = 16 << 20
 _REQUIRED = {"a": "A", "graph_indicator": "graph_indicator"}
+_DECIMAL_COMMAS = re.compile(r"\s*-?\d+,\d+(,?\s+-?\d+,\d+)*")
 _MISMATCH_REMEDY = "Check that the files belong together, and that none is cut off."
 
 
@@ -34,6 +37,8 @@ def read_tu(folder: Path, sink: Sink, progress: Progress) -> None:
         for part, path in _files_in(folder).items()
     }
     indicator, adjacency = tables["graph_indicator"], tables["a"]
+    for table in (table for part, table in tables.items() if part.endswith("attributes")):
+        _doubt_commas(table, adjacency, sink)
     require(48 * len(indicator.values) + 96 * len(adjacency.values))  # for sorting and renumbering
     targets = tables.get("graph_attributes") or tables.get("graph_labels")
     nodes = _group_nodes(indicator, targets)
@@ -60,6 +65,17 @@ def read_tu(folder: Path, sink: Sink, progress: Progress) -> None:
         if not x.width:
             columns["num_nodes"] = np.diff(node_ptr).tolist()
         sink.add([dict(zip(columns, values)) for values in zip(*columns.values())])
+
+
+def _doubt_commas(table: NumberTable, adjacency: NumberTable, sink: Sink) -> None:
+    """`0,5` may be one number or two. The edges show how this dataset separates two."""
+    is_unlike_edges = _DECIMAL_COMMAS.fullmatch(table.first_row) and not _DECIMAL_COMMAS.fullmatch(adjacency.first_row)
+    if is_unlike_edges and (np.floor(table.values) == table.values).all():
+        sink.warn(
+            f"{table.name} was read as {table.values.shape[1]} columns of whole numbers, but "
+            f"{excerpt(table.first_row)} may have decimal commas. "
+            "Write points for those, or a space after each comma between columns."
+        )
 
 
 def _datasets_in(folder: Path) -> dict[Path, list[tuple[str, Path]]]:
