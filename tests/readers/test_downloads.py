@@ -458,6 +458,14 @@ def test_a_doubtful_series_is_refused_with_a_glob_that_works(tmp_path, files, pr
     assert whole(re.search("'(.*)'", message)[1]).ptr.diff().tolist() == sizes
 
 
+def test_graphs_that_wait_for_a_chunk_keep_their_order_and_their_checksums(tmp_path):
+    graphs = [graph.clone().update({"more": [graph.x] if at % 5 == 3 else None}) for at, graph in enumerate(GRAPHS)]
+    assert_gives(outline(root := processed_by_pyg(tmp_path, series("data_{}.pt", graphs))), graphs)
+    path, values = root / "processed/data_6.pt", graphs[6].x.numpy().tobytes()
+    path.write_bytes(path.read_bytes().replace(values, values[::-1]))
+    assert_says(refusal(root), "processed/data_6.pt", "checksum")
+
+
 def test_a_series_from_1_draws_a_warning(tmp_path):
     assert "sample 0 is data_1.pt" in warnings_of(processed_by_pyg(tmp_path, series("data_{}.pt", first=1)))
 

@@ -17,10 +17,12 @@ from ...progress import Progress
 from ..format import Reader
 from ..layouts import Layout, Objects, add_parts
 from ..layouts.sorting import Sorter
-from ..samples import Sink
+from ..samples import CHUNK_SAMPLES, Graph, LateTensor, Sink, as_array, bytes_of
 from .places import naming
 
 _NUMBERED = re.compile(r"(.*?)([0-9]+)([^0-9]*)", re.DOTALL)
+_CHUNK_BYTES = 8 << 20
+_SIMPLE_VALUES = {LateTensor, int, float, bool, str, type(None)}
 
 
 def is_pyg_folder(folder: Path) -> bool:
@@ -59,22 +61,47 @@ def _read_part(folder: Path, files: list[Path], read_file: Reader, progress: Pro
     if len(files) == 1:
         with naming(files[0], folder):  # without `on_top`, graphfeed.load gets the graphs and not (data, slices)
             return read_file(files[0], replace(layout, on_top=None), progress)
-    files, tops = _in_order(files, folder, sink), []
-
-    def add_graph(top: Any, objects: Objects) -> None:
-        if type(top) is not list and not Sorter(objects.look).is_collated(top):
-            tops.append(None)
-            objects.add_samples([top], layout)
-
-    one_by_one = replace(layout, on_top=add_graph)
-    for count, path in enumerate(files, 1):
+    graphs = _OneFromEach(layout)
+    catching = replace(layout, on_top=graphs.take)
+    for count, path in enumerate(_in_order(files, folder, sink), 1):
         with naming(path, folder):
-            read_file(path, one_by_one, progress)
-            if len(tops) != count:  # data_v1.pt and data_v2.pt may well hold the same graphs
+            read_file(path, catching, progress)
+            if graphs.count != count:  # data_v1.pt and data_v2.pt may well hold the same graphs
                 raise LoadError(
                     "it holds several graphs, so the numbered files could be chunks or versions of the dataset.\n"
                     f"Name one file, or join them all with '{_pattern_for(path)}'."
                 )
+    graphs.flush()
+
+
+class _OneFromEach:
+    """Takes each file's object as one sample. Small graphs go on in chunks, which is several times as fast."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.count = 0
+        self._layout, self._bytes = layout, 0
+        self._waiting: list[Graph] = []
+
+    def take(self, top: Any, objects: Objects) -> None:
+        if type(top) is list or Sorter(objects.look).is_collated(top):
+            return
+        self.count += 1
+        if isinstance(top, Graph) and set(map(type, top.values())) <= _SIMPLE_VALUES:
+            size = sum(bytes_of(value) for value in top.values() if type(value) is LateTensor)
+            if size < _CHUNK_BYTES // 8:
+                top.update({key: as_array(value) for key, value in top.items()})
+                self._waiting.append(top)
+                self._bytes += size
+                if len(self._waiting) == CHUNK_SAMPLES or self._bytes > _CHUNK_BYTES:
+                    self.flush()
+                return
+        self.flush()
+        objects.add_samples([top], self._layout)
+
+    def flush(self) -> None:
+        waiting, self._waiting, self._bytes = self._waiting, [], 0
+        if waiting:
+            self._layout.add(waiting)
 
 
 def _in_order(files: list[Path], folder: Path, sink: Sink) -> list[Path]:
