@@ -16,6 +16,7 @@ CONTENT = "content"  # a file, known by its bytes: one that each rank writes ane
 STAT = "stat"  # a file, known by its size and times
 MATCHES = "matches"  # a glob, known by the names that it finds
 OUTPUT = "output"  # the code itself writes or removes this file or folder, so it is no input
+MADE = "made"  # as STAT, for an output that the code has read too, and that was still there at its end
 CACHE_NAME = "graphfeed-cache"  # the folder of --cache, within the one that is given. Nothing in it is an input
 
 
@@ -29,9 +30,10 @@ def has_changed(record: str) -> bool:
 
 
 def first_changed(entries: list[list[str]], again: Callable[[], list[list[str]]] | None = None) -> str:
-    changed = [path for kind, path, stamp in entries if kind != OUTPUT and _stamp(kind, path) != stamp]
+    changed = [(kind, path) for kind, path, stamp in entries if kind != OUTPUT and _stamp(kind, path) != stamp]
     outputs = {path for kind, path, _ in (again() if again and changed else entries) if kind == OUTPUT}
-    return next((path for path in changed if outputs.isdisjoint([path, *map(str, Path(path).parents)])), "")
+    own = (path for kind, path in changed if kind == MADE or outputs.isdisjoint([path, *map(str, Path(path).parents)]))
+    return next(own, "")
 
 
 def stat_stamp(found: os.stat_result) -> str:
@@ -41,7 +43,7 @@ def stat_stamp(found: os.stat_result) -> str:
 
 def _stamp(kind: str, path: str) -> str | None:
     with contextlib.suppress(OSError):
-        if kind == STAT:
+        if kind in (STAT, MADE):
             return stat_stamp(os.stat(path))
         content = (
             Path(path).read_bytes() if kind == CONTENT else ascii(sorted(glob.glob(path, recursive=True))).encode()

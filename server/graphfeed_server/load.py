@@ -95,11 +95,11 @@ class Loader:
         return datasets
 
     def _cached(self, options: list[SourceOptions]) -> dict[Source, CachedSource]:
-        found = {}
+        found: dict[Source, CachedSource] = {}
         for own in options if self.request.cache and not self.limit else ():
             with self._naming(own.source.location):
                 if not is_pack(Path(own.source.location)):
-                    found[own.source] = CachedSource(own, self.progress)
+                    found[own.source] = CachedSource(own, self.progress, list(found.values()))
         return found
 
     def _find(self, cached: CachedSource) -> bool:
@@ -187,8 +187,7 @@ class Loader:
                 with self._naming(str(location)):
                     reader.read(location, whole)
         with self._naming(source.location):
-            reader.finish()
-            reader.close()
+            reader.finish(whole)
         with self._naming(source.location), _collector_off():
             keeper.finish()
         self.held.append(HeldSource(source, whole.outline, whole.notes))

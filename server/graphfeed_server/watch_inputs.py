@@ -7,7 +7,9 @@ Python's audit events show every import, `open`, glob and listing of a folder. T
 import contextlib
 import functools
 import glob
+import importlib.metadata
 import os
+import re
 import sys
 import sysconfig
 import threading
@@ -32,6 +34,7 @@ _NOT_THE_USERS = tuple(
         *(path for name in OUR_PACKAGES for path in sys.modules[name].__path__),
     ]
 )
+_completions: list[Callable[[], None]] = []
 
 
 @functools.cache
@@ -48,10 +51,14 @@ def ignore_users_bytecode() -> None:
 
 
 @contextlib.contextmanager
-def recording(record: str) -> Iterator[Callable[[], None]]:
-    """Gives a function that completes the record so far."""
+def recording(record: str, *, is_strict: bool = False) -> Iterator[Callable[[], None]]:
+    """Gives a function that completes the record so far.
+
+    A strict record is for a cache, which lasts for months: in doubt it counts a change. For a shared server that
+    would mean a second copy in RAM.
+    """
     with open(record, "ab", buffering=0) as file:  # appending, because the code's forked workers share it
-        recorder = _Recorder(file.write)
+        recorder = _Recorder(file.write, is_strict)
         handlers = recorder.handlers()
         busy = threading.local()
 
@@ -73,16 +80,27 @@ def recording(record: str) -> Iterator[Callable[[], None]]:
             finally:
                 busy.is_set = False
 
+        _completions.append(complete)
         try:
             yield complete
         finally:
+            _completions.remove(complete)
             handlers.clear()  # a hook cannot be removed
-        recorder.finish()
+        if not is_strict:  # whose owner has completed it already
+            recorder.finish()
+
+
+def complete_records() -> None:
+    """For a worker that is about to end. It has seen what its parent has not."""
+    for complete in _completions:
+        complete()
 
 
 class _Recorder:
-    def __init__(self, write: Callable[[bytes], object]) -> None:
-        self._write = write
+    def __init__(self, write: Callable[[bytes], object], is_strict: bool) -> None:
+        self._write, self._is_strict = write, is_strict
+        self._read: set[str] = set()
+        self._packages: set[str] = set()
         self._seen: set[str] = set()
         self._outputs: set[str] = set()
         self._data_files: list[str] = []  # those that were there
@@ -119,12 +137,25 @@ class _Recorder:
                 self._output(path)
             elif folder in listed:
                 self._patterns.add(f"{glob.escape(folder)}*{glob.escape(Path(path).suffix)}")
+        if self._is_strict:
+            self._finish_strictly(listed - {os.path.join(_absolute(entry), "") for entry in sys.path})
         for pattern in self._patterns:
             self._write(inputs.entry(inputs.MATCHES, pattern))
         for name in self._imports - sys.modules.keys():  # optional modules, which may yet be written
             for folder in code_folders:
                 for path in (f"{folder}{name}.py", f"{folder}{name}/__init__.py"):
                     self._write(inputs.entry(inputs.STAT, path))
+
+    def _finish_strictly(self, listed: set[str]) -> None:
+        self._patterns.update(f"{glob.escape(folder)}*" for folder in listed if _is_the_users(folder))
+        for path in filter(os.path.isfile, self._read & self._outputs):
+            self._write(inputs.entry(inputs.MADE, path))
+        imported = {name.partition(".")[0] for name in list(sys.modules)} - self._packages
+        self._packages |= imported
+        owners = importlib.metadata.packages_distributions() if imported else {}
+        for name in filter(None, {owner for module in imported for owner in owners.get(module, ())}):
+            with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+                self._write(inputs.entry(inputs.MATCHES, _pattern_of_version(name)))
 
     def _open(self, name: Any, _mode: Any, flags: int) -> None:
         path = _absolute(name)
@@ -136,12 +167,15 @@ class _Recorder:
             self._output(path)
 
     def _input(self, path: str) -> None:
+        if path in self._seen or path in self._outputs:
+            self._read.add(path)
         if path in self._seen or path in self._outputs or not _is_the_users(path):
             return
         is_code, is_file = path.lower().endswith((".py", ".so")), os.path.isfile(path)
         if (not is_code and len(self._seen) >= _MOST_DATA_FILES) or (not is_file and os.path.exists(path)):
             return
         self._seen.add(path)
+        self._read.add(path)
         size = os.path.getsize(path) if is_file else 0
         is_hashed = is_file and size <= _LARGEST_HASHED and (is_code or self._hashed_bytes < _MOST_HASHED_BYTES)
         self._hashed_bytes += max(size, 1 << 16) * is_hashed  # opening a file costs as much as reading that
@@ -178,6 +212,13 @@ class _Recorder:
         # Modules count once they are imported, and jobs save copies of their scripts.
         if _is_the_users(whole) and not whole.endswith(("*", ".py")) and len(self._patterns) < _MOST_DATA_FILES:
             self._patterns.add(whole)
+
+
+def _pattern_of_version(package: str) -> str:
+    """It matches the folder whose name has the installed version."""
+    folder = glob.escape(str(importlib.metadata.distribution(package).locate_file("")))
+    spelt = re.sub("[a-z]", lambda each: f"[{each[0]}{each[0].upper()}]", re.sub(r"[\W_]", "?", package.lower()))
+    return f"{folder}/{spelt}-[0-9]*-info"
 
 
 def _is_our_thread() -> bool:

@@ -3,6 +3,7 @@
 import collections
 import json
 import os
+import types
 import uuid
 import warnings
 
@@ -16,7 +17,7 @@ from graphfeed_protos import graphfeed_pb2 as pb
 from support.exact import exactly
 from support.graphs import random_graphs
 from support.loads import assert_says, live, refusal, saved, stored, whole, written
-from support.servers import load
+from support.servers import load, load_with_loader
 
 GRAPHS = random_graphs(300)
 Pair = collections.namedtuple("Pair", "graph label")
@@ -124,8 +125,30 @@ def test_seeded_draws_are_the_same_for_any_number_and_never_repeat():
         ('return {"noise": own.random()}', "own = random.Random(0)"),
     ],
 )
-def test_code_that_remembers_earlier_samples_is_refused(body, top):
-    assert_says(refusal(saved(GRAPHS), preprocess=function(body, top), workers=2), "another worker", "--workers")
+@pytest.mark.parametrize("workers", [1, 2])
+def test_code_that_remembers_earlier_samples_is_refused(body, top, workers):
+    assert_says(refusal(saved(GRAPHS), preprocess=function(body, top), workers=workers), "another worker", "--workers")
+
+
+def test_an_object_that_loses_its_label_in_a_pickle_is_refused():
+    class Molecule:
+        label = 1
+
+        def __reduce__(self):
+            return types.SimpleNamespace, ()
+
+    source, change = live(lambda: (Molecule() for _ in range(9))), function('return getattr(sample, "label", 0)')
+    assert "pickling changes" in refusal(source, preprocess=change, workers=2)
+
+
+def test_samples_that_lose_an_attribute_for_batches_are_not_offered_as_saved():
+    class Weighted(Graphs):
+        def __getitem__(self, at):
+            graph = Data(**GRAPHS[at])
+            graph._weight = at
+            return graph
+
+    assert [load_with_loader(live(Weighted()), workers=count)[1].held[0].outline for count in (0, 2)] == [None] * 2
 
 
 @pytest.mark.parametrize(
@@ -159,9 +182,10 @@ def test_what_cannot_be_pickled_is_named():
     assert_says(refusal(source, preprocess="copy:copy", workers=2, skip_bad=True), "sample 0", "generator", "--workers")
 
 
-def test_workers_do_not_move_each_others_place_in_a_file():
+@pytest.mark.parametrize("mode", ["rb", "r+b"])
+def test_workers_do_not_move_each_others_place_in_a_file(mode):
     class Records:
-        file = written(b"".join(at.to_bytes(4, "little") for at in range(3000)), "records").open("rb", buffering=0)
+        file = written(b"".join(at.to_bytes(4, "little") for at in range(3000)), "records").open(mode, buffering=0)
 
         def __len__(self):
             return 3000

@@ -9,11 +9,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import h5py
 import pytest
 import torch
 
 import graphfeed
 from graphfeed_server.cache.entries import entries_in
+from graphfeed_server.readers.python import user_code
 from graphfeed_server.store import pack
 from support.exact import exactly
 from support.graphs import assert_same, random_graphs
@@ -127,6 +129,59 @@ def test_with_mmap_it_is_served_from_the_cache_at_once(source, cache):
     assert_same(whole(source, cache=cache, mmap=True), whole(source))
 
 
+VOCABULARY = "seen = {}\ndef code(row):\n    return seen.setdefault(row['atom'], len(seen))"
+
+
+def test_code_that_keeps_a_vocabulary_runs_for_the_earlier_sources_too(tmp_path, cache):
+    def codes(**atoms):
+        for name, text in atoms.items():
+            (tmp_path / f"{name}.jsonl").write_text("\n".join(json.dumps({"atom": atom}) for atom in text))
+        user_code._import.cache_clear()  # as in a new process
+        sources = (tmp_path / "train.jsonl", tmp_path / "val.jsonl")
+        datasets, used = start(*sources, preprocess=f"{tmp_path}/vocabulary.py:code", cache=cache)
+        return [datasets[1].store.sample(at) for at in range(2)], used
+
+    (tmp_path / "vocabulary.py").write_text(VOCABULARY)
+    assert codes(train="CNO", val="CO") == ([0, 2], [False, False])
+    assert codes() == ([0, 2], [True, True])
+    assert codes(val="OC") == ([2, 0], [False, False])
+    assert codes(train="NOC") == ([1, 2], [False, False])
+
+
+READING = """
+import glob, json, os, numpy
+
+class Rows:
+    def __init__(self):
+        if not os.path.exists("made.json"):
+            json.dump(0, open("made.json", "w"))
+        self.made = json.load(open("made.json"))
+    def __len__(self):
+        return 4
+    def __getitem__(self, at):
+        return [self.made, int(numpy.memmap("mapped.bin")[0]), len(glob.glob("folder/*/*"))]
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+def test_it_sees_what_workers_read_and_what_the_code_itself_has_made(tmp_path, cache, monkeypatch):
+    def first():
+        (dataset,), used = start("reading.py:Rows", workers=2, cache=cache)
+        return dataset.store.sample(0), *used
+
+    monkeypatch.chdir(tmp_path)
+    Path("folder/a").mkdir(parents=True)
+    Path("reading.py").write_text(READING), Path("mapped.bin").write_bytes(b"\0")
+    assert [first(), first()] == [([0, 0, 0], False), ([0, 0, 0], True)]
+    Path("made.json").write_text("1")
+    assert first() == ([1, 0, 0], False)
+    Path("mapped.bin").write_bytes(b"\1")
+    assert first() == ([1, 1, 0], False)
+    Path("folder/b").mkdir(), Path("folder/b/new").touch()
+    assert [first(), first()] == [([1, 1, 1], False), ([1, 1, 1], True)]
+
+
 @pytest.fixture
 def project(tmp_path):
     (folder := tmp_path / "project").mkdir()
@@ -207,3 +262,14 @@ def test_a_server_that_ran_no_code_goes_stale_with_that_code(project, cache, mon
 
 def test_a_source_is_not_taken_for_its_folder(source):
     assert "write --cache last" in data_server("serve", source, "--cache", source, check=False).stderr
+
+
+def test_it_sees_the_files_that_a_trusted_hdf5_file_names(tmp_path, cache):
+    def rows(value):
+        with h5py.File(tmp_path / "part.h5", "w") as file:
+            file["label"] = [value] * 3
+        return whole(tmp_path / "top.h5", trust=True, cache=cache)["label"].tolist()
+
+    with h5py.File(tmp_path / "top.h5", "w") as file:
+        file["label"] = h5py.ExternalLink("part.h5", "label")
+    assert [rows(1), rows(2)] == [[1] * 3, [2] * 3]

@@ -1,13 +1,7 @@
 """All that a source's load depends on, as far as that can be known."""
 
-import contextlib
-import glob
-import importlib.metadata
-import json
 import os
-import re
 import sys
-from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -55,17 +49,6 @@ def key_of(options: SourceOptions) -> str:
 
 def _stamps(paths: list[Path]) -> list[tuple[str, str]]:
     return [(os.path.realpath(file), inputs.stat_stamp(file.stat())) for path in paths for file in files_read_in(path)]
-
-
-def installed_packages() -> Iterator[list[str]]:
-    """Entries of a record, which change when a package that has been imported gets another version."""
-    imported = {name.partition(".")[0] for name in list(sys.modules)}
-    owners = importlib.metadata.packages_distributions()
-    for name in sorted({owner for module in imported for owner in owners.get(module, ()) if owner}):
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            folder = glob.escape(str(importlib.metadata.distribution(name).locate_file("")))
-            spelt = re.sub("[a-z]", lambda each: f"[{each[0]}{each[0].upper()}]", re.sub(r"[\W_]", "?", name.lower()))
-            yield json.loads(inputs.entry(inputs.MATCHES, f"{folder}/{spelt}-[0-9]*-info"))
 
 
 @cache

@@ -5,10 +5,8 @@ import json
 from collections.abc import Callable, Iterator
 
 from graphfeed_common import inputs, memory_file
-from graphfeed_common.load_request import is_python
 
 from ..watch_inputs import ignore_users_bytecode, recording
-from .keys import installed_packages
 from .sources import CachedSource
 
 
@@ -17,24 +15,23 @@ def caching(sources: list[CachedSource], find: Callable[[CachedSource], bool]) -
     """Finds those that it can, and holds the others' entries. Gives a function to call once one of those is read."""
     with contextlib.ExitStack() as held:
         # In one order for all jobs, or two could wait for each other.
-        for source in sorted((each for each in sources if not find(each)), key=lambda each: each.entry.folder):
-            with contextlib.ExitStack() as lock:
-                source.lock(lock)
-                if source.may_save and not find(source):
-                    source.make_room()
-                    held.push(lock.pop_all())
-        if not any(_runs_code(each) and not each.packed for each in sources):
+        for source in sorted(_missing(sources, find), key=lambda each: each.entry.folder):
+            source.lock(held)
+        for source in _missing(sources, lambda each: each.may_save and find(each)):
+            if source.may_save:
+                source.make_room()
+        if not any(each.runs_code and not each.packed for each in sources):
             yield lambda _: None
             return
         ignore_users_bytecode()
         # One record for all, because a module that two sources import is read only for the first.
         record = f"/proc/self/fd/{held.enter_context(memory_file.create('graphfeed-cache-inputs', 0)).fileno()}"
-        complete = held.enter_context(recording(record))
+        complete = held.enter_context(recording(record, is_strict=True))
 
         def note_inputs(source: CachedSource) -> None:
-            if _runs_code(source):
+            if source.runs_code:
                 complete()
-                source.inputs = [*inputs.entries_of(record), *installed_packages()]
+                source.inputs = inputs.entries_of(record)
 
         yield note_inputs
 
@@ -45,6 +42,12 @@ def add_to_record(source: CachedSource, record: str) -> None:
         file.writelines(f"{json.dumps(entry)}\n" for entry in source.inputs)
 
 
-def _runs_code(source: CachedSource) -> bool:
-    options = source.options
-    return bool(options.code) or options.request.trust or is_python(options.source.location)
+def _missing(sources: list[CachedSource], find: Callable[[CachedSource], bool]) -> list[CachedSource]:
+    """Code may carry a vocabulary from one source to the next. So if it runs for one, it runs for those before."""
+    must_run = False
+    for source in reversed(sources):
+        if must_run and source.runs_code:
+            source.forget("its code must run before that of a later source")
+        elif not source.packed:
+            must_run |= not find(source) and source.runs_code
+    return [source for source in sources if not source.packed]

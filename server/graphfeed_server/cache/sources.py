@@ -4,6 +4,7 @@ import contextlib
 from dataclasses import dataclass, field
 
 from graphfeed_common import inputs
+from graphfeed_common.load_request import is_python
 from graphfeed_protos.errors import LoadError
 
 from ..memory import OutOfMemoryError
@@ -24,6 +25,7 @@ _UNSEEN = (
 class CachedSource:
     options: SourceOptions
     progress: Progress
+    earlier: list["CachedSource"]  # the sources that the same load reads before it
     packed: Packed | None = None  # once it has been found
     notes: list[str] = field(default_factory=list)  # its load's own
     inputs: list[list[str]] = field(default_factory=list)
@@ -31,8 +33,12 @@ class CachedSource:
     may_save: bool = False
 
     def __post_init__(self) -> None:
-        self._key = key_of(self.options)
-        self.entry = Entry.of(self.options.request.cache, place_of(self.options), own_options(self.options))
+        options, request = self.options, self.options.request
+        self.runs_code = bool(options.code) or request.trust or is_python(options.source.location)
+        before = [each for each in self.earlier if each.runs_code and self.runs_code]
+        self._key: str = key_of(options) + "".join(f"-{each._key}" for each in before)
+        company = [each.entry.folder.name for each in before]
+        self.entry: Entry = Entry.of(request.cache, place_of(options), [*own_options(options), *company])
         self._why_not = "it has no entry for this source and these options"
 
     def find(self, *, mapped: bool) -> bool:
@@ -40,12 +46,16 @@ class CachedSource:
         if not (label := self.entry.label()):
             return False
         if label.key != self._key:
-            self._why_not = "its files, the working folder or graphfeed have changed"
+            self._why_not = "its files, an earlier source, the working folder or graphfeed have changed"
         elif changed := inputs.first_changed(label.inputs):
             self._why_not = f"{changed} has changed"
         else:
             self._open(label, mapped)
         return self.packed is not None
+
+    def forget(self, why: str) -> None:
+        self.packed, self.notes, self.inputs, self.news = None, [], [], ""
+        self._why_not = why if self.entry.label() else self._why_not
 
     def lock(self, held: contextlib.ExitStack) -> None:
         def wait() -> bool:

@@ -66,11 +66,14 @@ class SourceReader:
         finally:
             FIDELITY.reset(token)
         layout.files_read += 1
+
+    def finish(self, whole: WholeSource) -> None:
+        self._wait_for_workers()
+        self.close()
         if self._fidelity.is_lost and not self._options.request.samples_only:
             whole.outline = None
 
-    def finish(self) -> None:
-        """Waits for what the workers still have."""
+    def _wait_for_workers(self) -> None:
         for sink in self._sinks:
             with contextlib.suppress(EnoughSamples):
                 sink.finish()
@@ -81,7 +84,7 @@ class SourceReader:
         self._sinks, self._ahead = [], None
 
     def _layout_for(self, sink: Sink, options: Options) -> Layout:
-        self.finish()  # so that only one part has workers at a time
+        self._wait_for_workers()  # so that only one part has workers at a time
         steps = [self._steps[spec] for spec in options.preprocess]
         named = (name.rpartition(".")[2] for name in (*options.drops.given, *options.renames.given))
         salt = zlib.crc32(f"{self._options.source.name} {len(self._sinks)}".encode())

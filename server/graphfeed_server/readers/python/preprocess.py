@@ -44,13 +44,13 @@ class Preprocessed:
         snapshots.flush()
 
     def add_to_workers(self, sample: Any) -> None:
-        self._spread = self._spread or self.spread(lambda each, warn: [self.apply(each, warn=warn)])
+        self._spread = self._spread or self.spread(lambda each, warn: [self.apply(each, warn=warn)], sample)
         self._spread.add(sample)
 
-    def spread(self, make: Make) -> Spread:
+    def spread(self, make: Make, first_item: Any) -> Spread:
         self.finish()
         self._salt += 1 << 16
-        return Spread(self.workers, make, self.inner, self._salt % 2**32)
+        return Spread(self.workers, make, self.inner, self._salt % 2**32, first_item)
 
     def finish(self) -> None:
         try:

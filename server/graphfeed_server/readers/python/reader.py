@@ -185,7 +185,7 @@ class _ObjectReader:
 
         if not preprocessed.workers or (type(source) is list and (not preprocessed.steps or self._layout.many_files)):
             return self.add_samples(sample for index in range(length) for sample in asked(index, self._layout.warn))
-        with contextlib.closing(preprocessed.spread(made)) as spread:
+        with contextlib.closing(preprocessed.spread(made, 0)) as spread:
             for index in range(length):
                 spread.add(index)
             spread.finish()

@@ -12,7 +12,7 @@ import xxhash
 
 from graphfeed_protos.errors import LoadError
 
-from ..samples import CHUNK_SAMPLES, BadSample, EnoughSamples, Sink
+from ..samples import CHUNK_SAMPLES, FIDELITY, BadSample, EnoughSamples, Fidelity, Sink
 from .objects import Snapshots, hash_of
 from .workers import Task, WorkerDied, Workers, dumps
 
@@ -21,8 +21,8 @@ _TASK_SECONDS, _TASK_BYTES = 0.05, 4 << 20
 _PICKLING_ERRORS = (pickle.PickleError, TypeError, AttributeError, RuntimeError, ValueError, RecursionError)
 _DEPENDS_ON_THE_PROCESS = (
     "comes out otherwise in another worker. So your code keeps something from one sample to the next, such as a "
-    "vocabulary that grows, or draws from a generator of its own.\n"
-    "Build such a table beforehand, seed that generator for each sample, or leave out --workers."
+    "vocabulary that grows, or draws from a generator of its own; or else pickling changes the sample.\n"
+    "Build such a table beforehand, seed that generator for each sample, give plain values, or leave out --workers."
 )
 
 
@@ -30,6 +30,7 @@ class _Made(NamedTuple):
     samples: list[Any]
     warnings: list[str]
     hashes: list[int]  # of the samples of its first item
+    has_lost_fidelity: bool = False
 
 
 class _Share(NamedTuple):
@@ -39,15 +40,17 @@ class _Share(NamedTuple):
 
 
 class Spread:
-    def __init__(self, workers: int, make: Make, sink: Sink, salt: int) -> None:
+    def __init__(self, workers: int, make: Make, sink: Sink, salt: int, first_item: Any) -> None:
         """`salt` tells it from the others of one load, whose random draws must differ."""
-        self._make, self._sink = make, sink
+        self._make, self._sink, self._fidelity = make, sink, FIDELITY.get(None) or Fidelity()
+        self._first_item = first_item  # a worker inherits it, to check that pickling an item changes nothing
+        self._only_checks = 1 if workers == 1 else -1
         self._seeds = _Seeds(salt)
         self._items: list[Any] = []
         self._given = self._delivered = self._bytes = self._next_check = 0
         self._size = 1  # of a task, in items
         self._unchecked: Task | None = None
-        self._workers = Workers(workers, self._work)
+        self._workers = Workers(max(workers, 2), self._work)
         self._workers.start()
 
     @property
@@ -82,11 +85,13 @@ class Spread:
     def _give(self) -> None:
         items, first, workers = self._items, self._given, self._workers
         self._items, self._bytes, self._given = [], 0, first + len(items)
-        for task in workers.give((first, items), _Share(first, len(items))):
+        for task in workers.give((first, items), _Share(first, len(items)), not_to=self._only_checks):
             self._deliver(task)
-        if first >= self._next_check and workers.count > 1:
+        if first >= self._next_check:
             self._next_check = 2 * first + 2
-            for task in workers.give((first, items[:1]), _Share(first, 1, True), not_to=workers.last_worker):
+            for task in workers.give(
+                (first, items[:1] if first else [None]), _Share(first, 1, True), not_to=workers.last_worker
+            ):
                 self._deliver(task)
 
     def _deliver(self, task: Task) -> None:
@@ -98,6 +103,7 @@ class Spread:
             self._stop(max(task.error.mark, share.first) - self._delivered, problem)
         if task.error:
             raise task.error
+        self._fidelity.is_lost |= task.result.has_lost_fidelity
         for warning in task.result.warnings:
             self._sink.warn(warning)
         if share.is_check:
@@ -124,14 +130,15 @@ class Spread:
         for number, item in enumerate(task[1], task[0]):
             self._workers.mark(number)
             self._seeds.start(number)
-            for sample in self._make(item if type(item) is int else pickle.loads(item), made.warnings.append):
+            item = self._first_item if item is None else item if type(item) is int else pickle.loads(item)
+            for sample in self._make(item, made.warnings.append):
                 snapshots.add(sample)
             if number == task[0]:
                 snapshots.flush()
                 made.hashes.extend(map(hash_of, made.samples))
         snapshots.flush()
         made.warnings[:] = dict.fromkeys(made.warnings)
-        return made
+        return made._replace(has_lost_fidelity=self._fidelity.is_lost)
 
 
 class _Seeds:

@@ -23,6 +23,8 @@ from graphfeed_common.deaths import OomWatch, cause_of
 from graphfeed_common.sample_types import Graph, saved_class_of, standing_for
 from graphfeed_protos.errors import GraphFeedError, LoadError
 
+from ...watch_inputs import complete_records
+
 _NO_WAY_BACK = "a sample cannot pass between the server and a worker"
 _WAY_OUT = "Leave out the object that cannot be pickled, or leave out --workers."
 _AHEAD = 4  # finished tasks for each worker, that may wait behind a slow one
@@ -147,6 +149,7 @@ class Workers:
                     reply = dumps((None, LoadError(f"{_NO_WAY_BACK} ({error}).\n{_WAY_OUT}"), 0))
                 _flush()
                 pipe.send_bytes(reply)
+            complete_records()
             os._exit(0)
         finally:
             os._exit(1)
@@ -161,8 +164,9 @@ def _settle_in() -> None:
     for descriptor in map(int, os.listdir("/proc/self/fd")):
         with contextlib.suppress(OSError):
             flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
-            if stat.S_ISREG(os.fstat(descriptor).st_mode) and flags & os.O_ACCMODE == os.O_RDONLY:
-                own = os.open(f"/proc/self/fd/{descriptor}", os.O_RDONLY)
+            is_read = descriptor > 2 and flags & os.O_ACCMODE != os.O_WRONLY and not flags & os.O_APPEND
+            if is_read and stat.S_ISREG(os.fstat(descriptor).st_mode):
+                own = os.open(f"/proc/self/fd/{descriptor}", flags & os.O_ACCMODE)
                 os.lseek(own, os.lseek(descriptor, 0, os.SEEK_CUR), os.SEEK_SET)
                 os.dup2(own, descriptor, os.get_inheritable(descriptor))
                 os.close(own)

@@ -5,6 +5,8 @@ It goes through h5py's low-level identifiers, which are far quicker to make than
 
 import contextlib
 import math
+import os
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -190,6 +192,8 @@ class Hdf5File:
         for name in set(files) - {"."}:  # HDF5 gives zeros for a virtual dataset's missing file
             if not (Path(name).exists() or (self._path.parent / name).exists()):
                 raise LoadError(f"{node.path}: it {verb} the file {printable(name)}, which is missing.\nPut it back.")
+            for place in (name, str(self._path.parent / name)):  # a cache or a shared server cannot see HDF5 open it
+                sys.audit("open", place, "r", os.O_RDONLY)
 
     def _note_read(self, count: int) -> None:
         require_unless_small(count)
