@@ -1,7 +1,7 @@
 """Reads OGB's CSV files. Numbers come out as in `ogb`: int64 if all are written as integers, and otherwise float32."""
 
 import csv
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import takewhile
 from operator import length_hint
 from pathlib import Path
@@ -16,6 +16,7 @@ from ..text import line_blocks, text_blocks
 from ..tu.number_table import MAX_ROW_BYTES, is_note, problem_in, separator_in
 from .spool import Spool
 
+_PADDING = ",;| \t"
 _IN_INTEGERS = b'0123456789+-,;|" \t'
 
 
@@ -24,11 +25,11 @@ def read_numbers(path: Path, progress: Progress, *, are_whole: bool, most_rows: 
     spool, first_row = Spool((0, 0), np.dtype(np.int64)), ""
     blocks = (block.replace("\u2212", "-") for block in text_blocks(path, progress))
     for number, lines in line_blocks(blocks, MAX_ROW_BYTES):
-        if most_rows is not None and len(spool) + len(lines) > most_rows:
-            _clear_spare_rows(lines, most_rows - len(spool))
         if not first_row:
             above = len(list(takewhile(lambda line: not line.strip() or is_note(line), lines)))
             number, lines = number + above, lines[above:]
+        if most_rows is not None and len(spool) + len(lines) > most_rows:
+            _clear_spare_rows(lines, most_rows - len(spool))
         if not any(map(str.strip, lines)):
             continue
         first_row = first_row or lines[0]
@@ -54,7 +55,7 @@ def read_words(path: Path, progress: Progress) -> Iterator[list[str]]:
 def _clear_spare_rows(lines: list[str], needed: int) -> None:
     """A spreadsheet leaves rows of bare separators below the data. Among the data, such a row is all NaN."""
     for at in [at for at, line in enumerate(lines) if line.strip()][needed:]:
-        lines[at] = lines[at] if lines[at].strip(",;| \t") else ""
+        lines[at] = lines[at] if lines[at].strip(_PADDING) else ""
 
 
 def _parse_block(lines: list[str], first_number: int, first_row: str, width: int, are_whole: bool) -> np.ndarray:
@@ -67,7 +68,7 @@ def _parse_block(lines: list[str], first_number: int, first_row: str, width: int
     except ValueError:
         pass
     # The slower way, which fills blanks and finds the line at fault. The file's first row goes first, to set the width.
-    tidy = _trimmed if are_whole else _filled
+    tidy: Callable[[str, str | None], str] = _trimmed if are_whole else _filled
     numbered = [(first_number, tidy(first_row, separator))]
     numbered += [(number, tidy(line, separator)) for number, line in enumerate(lines, first_number) if line.strip()]
     numbers, rows = zip(*(each for at, each in enumerate(numbered) if each[1] or not at))
@@ -95,8 +96,8 @@ def _narrowed(values: np.ndarray) -> np.ndarray:
         return values.astype(np.float32) if values.dtype.kind == "f" else values
 
 
-def _trimmed(line: str, separator: str | None) -> str:
-    return line.rstrip(f" {separator or ''}")
+def _trimmed(line: str, _separator: str | None) -> str:
+    return line.rstrip(_PADDING)
 
 
 def _filled(line: str, separator: str | None) -> str:

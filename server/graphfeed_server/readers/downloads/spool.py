@@ -75,8 +75,8 @@ class Spool:
         mapped = np.asarray(np.memmap(self._file, self._dtype_in_file, "r", shape=self.shape, order=self._order))
         self._file.seek(0, 2)
         # `take` is much the faster, but copies the whole of an array in Fortran's order first.
-        can_take = isinstance(which, np.ndarray) and self._order == "C"
-        return np.array(mapped.take(which, 0) if can_take else mapped[which], self.dtype, order="C")
+        chosen = mapped.take(which, 0) if isinstance(which, np.ndarray) and self._order == "C" else mapped[which]
+        return chosen.astype(self.dtype, order="C")
 
     def blocks(self) -> Iterator[np.ndarray]:
         step = max(BLOCK_BYTES // max(self.row_bytes, 1), 1)
