@@ -2,6 +2,7 @@
 
 import json
 import time
+from typing import Any
 
 from graphfeed_common.progress_display import duration_text
 from graphfeed_protos.errors import GraphFeedError
@@ -13,7 +14,7 @@ from .tables import table
 
 
 def list_cache(cache: str, as_json: bool) -> None:
-    found = [
+    found: list[dict[str, Any]] = [
         {
             "source": label and label.source,
             "options": label.options if label else [],

@@ -177,7 +177,7 @@ class _ObjectReader:
 
         def made(index: int, warn: Callable[[str], None]) -> Iterator[Any]:
             self._enter_folder()
-            self._layout.warn = warn  # the worker's own copy
+            self._layout.warn = cast(Any, warn)  # the worker's own copy
             for sample in asked(index, warn):
                 for each in self._samples_in(sample):
                     yield preprocessed.apply(each, copy_first=True, warn=warn)

@@ -35,14 +35,14 @@ class _Made(NamedTuple):
 
 class _Share(NamedTuple):
     first: int  # the number of its first item
-    count: int
+    items: int
     is_check: bool = False
 
 
 class Spread:
     def __init__(self, workers: int, make: Make, sink: Sink, salt: int, first_item: Any) -> None:
         """`salt` tells it from the others of one load, whose random draws must differ."""
-        self._make, self._sink, self._fidelity = make, sink, FIDELITY.get(None) or Fidelity()
+        self._make, self._sink, self._fidelity = make, sink, FIDELITY.get(Fidelity())
         self._first_item = first_item  # a worker inherits it, to check that pickling an item changes nothing
         self._only_checks = 1 if workers == 1 else -1
         self._seeds = _Seeds(salt)
@@ -110,9 +110,9 @@ class Spread:
             if self._unchecked and self._unchecked.result.hashes != task.result.hashes:
                 raise LoadError(f"sample {share.first} {_DEPENDS_ON_THE_PROCESS}")
             return
-        fitting = min(_TASK_SECONDS / max(task.seconds, 1e-6), _TASK_BYTES / task.size) * share.count
+        fitting = min(_TASK_SECONDS / max(task.seconds, 1e-6), _TASK_BYTES / task.size) * share.items
         self._size = max(min(int(fitting), 2 * self._size, CHUNK_SAMPLES), 1)
-        self._unchecked, self._delivered = task, self._delivered + share.count
+        self._unchecked, self._delivered = task, self._delivered + share.items
         try:
             self._sink.add(task.result.samples)
         except EnoughSamples:

@@ -205,6 +205,6 @@ class _Pickler(pickle.Pickler):
 
 @cache
 def _named_tuple(name: str, fields: tuple[str, ...], saved_class: str) -> type:
-    kind: Any = namedtuple(name, fields)  # type: ignore[misc]
+    kind = cast(Any, namedtuple)(name, fields)
     kind.saved_class = saved_class
     return kind
