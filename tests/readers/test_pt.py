@@ -169,7 +169,9 @@ def test_objects_that_samples_share_survive_the_reuse_of_memo_entries():
         assert_holds(whole(path), a=[each["a"] for each in samples], b=[each["b"] for each in samples])
 
 
-@pytest.mark.parametrize("name", ["DATA.PT", "data.pth", "data.PKL", "data.bin", "data", "data.h5", "data.db", "data.csv"])
+@pytest.mark.parametrize(
+    "name", ["DATA.PT", "data.pth", "data.PKL", "data.bin", "data", "data.h5", "data.db", "data.csv"]
+)
 def test_the_name_does_not_matter(name):
     assert_right(whole(written(saved(GRAPHS).read_bytes(), name)), GRAPHS)
 

@@ -48,6 +48,7 @@ def test_a_rerun_finds_the_server_and_an_edit_replaces_it():
     assert "no server running" in data_server("stop", check=False).stderr
 
 
+@pytest.mark.slow
 def test_it_leaves_when_its_time_is_up_and_never_under_a_user(source):
     samples = graphfeed.load(source, keep=1.5)
     (kept,) = servers()
@@ -64,6 +65,7 @@ def test_a_failed_load_is_not_kept():
     assert servers() == []
 
 
+@pytest.mark.slow
 def test_a_stopped_server_stays_stopped_and_its_job_hears_why(source):
     with graphfeed.launch(source) as launched, Server(source, "--drop=y") as other:
         assert_says(data_server("stop", check=False, env={"GRAPHFEED_ADDRESS": ""}).stderr, launched.address)

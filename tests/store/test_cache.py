@@ -90,6 +90,7 @@ def test_only_the_last_few_sets_of_options_stay(source, cache):
     assert [entry.label().options for entry in entries_in(cache)] == [[f"--rename=y={name}"] for name in "bdc"]
 
 
+@pytest.mark.slow
 def test_any_damage_costs_a_load_and_nothing_else(source, cache):
     rng, expected = random.Random(0), start(source, cache=cache)[0][0].fingerprint
     (entry,) = entries_in(cache)
@@ -225,6 +226,7 @@ def test_the_users_code_runs_again_only_when_something_that_it_read_has_changed(
     assert runs(project) == 5
 
 
+@pytest.mark.slow
 def test_jobs_that_start_together_build_it_once_and_a_killed_one_leaves_nothing(project, cache):
     def job():
         return subprocess.Popen(inspecting(cache), cwd=project, stdout=subprocess.PIPE, text=True)
