@@ -48,7 +48,7 @@ def test_a_load_reads_its_file_once(files, name):
 
 
 def test_a_pt_file_is_read_front_to_back_after_its_directory(tmp_path, monkeypatch):
-    torch.save(random_graphs(500), path := tmp_path / "a.pt")
+    torch.save(random_graphs(500, most_nodes=3000), path := tmp_path / "a.pt")  # many blocks
     reads, preadv = [], os.preadv
 
     def recorded(descriptor, buffers, offset):
