@@ -82,7 +82,7 @@ def narrower_types(wide: np.dtype) -> list[np.dtype]:
 
 def widened(part: np.ndarray, dtype: np.dtype, *, copy: bool = False) -> np.ndarray:
     if part.dtype == BFLOAT16 and dtype != BFLOAT16:  # the upper half of a float32
-        return (part.view("<u2").astype(np.uint32) << 16).view(np.float32).astype(dtype, copy=False)
+        return (part.view("<u2").astype(np.uint32) << np.uint32(16)).view(np.float32).astype(dtype, copy=False)
     return part.astype(dtype, copy=copy)
 
 
