@@ -195,11 +195,12 @@ def pack(request: LoadRequest, folder: Path) -> None:
 @click.option("--all", "lists_all", is_flag=True, help="List all your servers.")
 def status(address: str | None, as_json: bool, wait: float, lists_all: bool) -> None:
     """Show datasets, RAM, load progress and streams. Exit 0 only when ready."""
-    from .servers import show_servers
+    if lists_all:
+        from .servers import show_servers
+
+        return show_servers(as_json)
     from .status import show_status
 
-    if lists_all:
-        return show_servers(as_json)
     sys.exit(0 if show_status(Address.resolve(address), as_json, wait) else 1)
 
 

@@ -15,7 +15,6 @@ from graphfeed_common import keeping, ring_client
 from graphfeed_common.address import ADDRESS_VARIABLE, Address, private_folder
 from graphfeed_common.history import History
 from graphfeed_common.launched import named_address
-from graphfeed_common.locks import is_locked
 from graphfeed_common.offers import Offer
 from graphfeed_common.progress_display import duration_text
 from graphfeed_common.stems import Stem, remove_if_abandoned
@@ -64,7 +63,7 @@ def stop_server(given: str | None) -> None:
     except ProcessLookupError:
         pass
     deadline = time.monotonic() + _EXIT_SECONDS
-    while offer and (Offer.at(address) == offer or (stem and is_locked(stem.server))):
+    while offer and (Offer.at(address) == offer or (stem and stem.has_server())):
         if time.monotonic() > deadline:
             raise GraphFeedError(f"The server at {printable(address)} does not end. Run: kill -9 {pid}")
         time.sleep(0.02)

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from graphfeed_common.load_request import PACKED
+
 from ..progress import Progress
 from .samples import Sink
 
@@ -19,3 +21,9 @@ class Format(NamedTuple):
     packings: tuple[str, ...] = ()  # the suffixes of the compressions that `read` undoes
     read_trusted: Reader | None = None  # under --trust, once `read` has raised NeedsTrustError
     is_slow_to_parse: bool = False  # far slower than to unpickle, so that --workers gain on a glob of such files
+
+
+def suffix_of(path: Path) -> str:
+    """In lower case, and without that of a compression. A name that has none, such as POSCAR, stands for itself."""
+    name = PACKED.sub("", path.name).lower()
+    return Path(name).suffix or name

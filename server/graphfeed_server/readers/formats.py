@@ -11,7 +11,7 @@ from graphfeed_protos.text import printable
 from .atoms import FORMATS as ATOMS
 from .downloads import FORMATS as DOWNLOADS
 from .folder_advice import sources_in
-from .format import Format
+from .format import Format, suffix_of
 from .json_file import is_json, read_json
 from .numpy_files import read_npy, read_npz
 from .pt import is_pickle, read_pickles
@@ -65,8 +65,7 @@ def format_of(path: Path) -> Format:
 
 
 def _format_by_name(path: Path) -> Format | None:
-    name, packing = PACKED.sub("", path.name).lower(), PACKED.search(path.name.lower())
-    suffix = Path(name).suffix or name  # as for POSCAR
+    suffix, packing = suffix_of(path), PACKED.search(path.name.lower())
     fitting = (each for each in FORMATS if not packing or packing[0] in (".gz", *each.packings))
     return next((each for each in fitting if suffix in each.suffixes), None)
 

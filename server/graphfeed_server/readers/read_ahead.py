@@ -33,7 +33,7 @@ def hand_on(calls: Calls, layout: Layout) -> None:
 
 
 def _parse(path: Path) -> Calls | None:
-    if not format_of(path).is_slow_to_parse or path.stat().st_size > _LARGEST_FILE:
+    if not (found := format_of(path)).is_slow_to_parse or path.stat().st_size > _LARGEST_FILE:
         return None
     calls: Calls = []
 
@@ -41,5 +41,5 @@ def _parse(path: Path) -> Calls | None:
         return lambda *arguments: calls.append((name, dumps(arguments)))
 
     sink = SimpleNamespace(many_files=True, add=noting("add"), warn=noting("warn"))
-    format_of(path).read(path, Layout(cast(Sink, sink), on_top=noting("top")), Progress())
+    found.read(path, Layout(cast(Sink, sink), on_top=noting("top")), Progress())
     return calls

@@ -1,7 +1,6 @@
 """ASE's databases: SQLite, and the LMDB of fairchem."""
 
 import contextlib
-import sqlite3
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -40,6 +39,8 @@ def read_aselmdb(path: Path, sink: Sink, progress: Progress) -> None:
 
 
 def _sqlite_samples(path: Path, progress: Progress) -> Iterator[Any]:
+    import sqlite3  # only now: a Python that was built without it must still serve every other format
+
     database, size = library("ase.db.sqlite", "ase").SQLite3Database(str(path), serial=True), path.stat().st_size
     # ASE's own connection may write: it adds its tables to any database that lacks them.
     with contextlib.closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as connection:
@@ -56,7 +57,7 @@ def _sqlite_samples(path: Path, progress: Progress) -> Iterator[Any]:
             yield from (_sample_in(row, f"the row with the id {row.id}") for row in rows)
 
 
-def _ids_in(connection: sqlite3.Connection, size: int) -> list[int]:
+def _ids_in(connection: Any, size: int) -> list[int]:
     kinds = dict(connection.execute("SELECT name, type FROM sqlite_master"))
     if kinds.get("systems") != "table" or kinds.get("information") != "table":
         raise LoadError("it is an SQLite database, but not ASE's.\nQuery it in a FILE.py:NAME source.")

@@ -10,11 +10,10 @@ import warnings
 from pathlib import Path
 from typing import NamedTuple
 
-from graphfeed_common.load_request import PACKED
-
 from ...memory import require_unless_small
 from ...progress import Progress
 from ..extras import library
+from ..format import suffix_of
 from ..samples import Sink, damaged
 from .structure import add_structures, reading, sample_of
 from .text_file import lines_of
@@ -40,8 +39,7 @@ _LINES_PER_CHECK, _BYTES_PER_LINE = 100_000, 1000
 
 
 def read_other(path: Path, sink: Sink, progress: Progress) -> None:
-    name = PACKED.sub("", path.name).lower()
-    kind, ase_io, lines = KINDS[Path(name).suffix or name], library("ase.io", "ase"), []
+    kind, ase_io, lines = KINDS[suffix_of(path)], library("ase.io", "ase"), []
     for line in lines_of(path, progress):
         lines.append(line)
         if not len(lines) % _LINES_PER_CHECK:

@@ -1,24 +1,20 @@
 """The lines of a text file of structures, which may be compressed, and whether the last is whole."""
 
-import bz2
-import gzip
 import io
 import json
 import lzma
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from graphfeed_protos.errors import LoadError
 
 from ...memory import size_text
 from ...progress import Progress
 from ..samples import damaged
-from ..text import BLOCK_BYTES, GZIP_MAGIC, line_blocks
+from ..text import BLOCK_BYTES, UNPACKERS, line_blocks
 
 PACKINGS = (".gz", ".bz2", ".xz")
-_OPENERS: dict[bytes, Callable[[Any], Any]] = {GZIP_MAGIC: gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _LONGEST_LINE = 16 << 20
 _COMPARED_LINES = 8
 
@@ -30,7 +26,7 @@ def lines_of(path: Path, progress: Progress) -> Iterator[str]:
     def blocks() -> Iterator[str]:
         nonlocal number, tail
         with path.open("rb") as file:
-            unpack = next((each for magic, each in _OPENERS.items() if file.peek(8).startswith(magic)), None)
+            unpack = next((each for magic, each in UNPACKERS.items() if file.peek(8).startswith(magic)), None)
             stream, counted = unpack(file) if unpack else file, 0
             text = io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)[:4]))
             while block := text.read(BLOCK_BYTES):

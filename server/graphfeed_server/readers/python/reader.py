@@ -4,7 +4,6 @@ import contextlib
 import copy
 import dataclasses
 import inspect
-import os
 import pickle
 import sys
 from collections import defaultdict
@@ -27,7 +26,7 @@ from ..samples import Sink, keeps_as_saved
 from .objects import Outermost, Snapshots, hash_of, private_copy
 from .preprocess import Preprocessed
 from .siblings import enter_folder
-from .user_code import find, folder_of, run, sample_from
+from .user_code import add_likely_homes, find, folder_of, run, sample_from
 
 _PROBES = 8
 _PYTHON_2 = "latin1"  # in which its strings, and the bytes of its arrays, come through unchanged
@@ -49,8 +48,7 @@ def read_python(spec: str, sink: Sink, arguments: dict[str, Any]) -> None:
 
 def read_trusted_pickles(path: Path, sink: Sink, progress: Progress) -> None:
     size = path.stat().st_size
-    likely_homes = (str(path.absolute().parent), os.getcwd())  # of the file's own classes
-    sys.path += [folder for folder in likely_homes if folder not in sys.path]
+    add_likely_homes(path)
     with path.open("rb") as file:
         load = _torch_load if (is_torch := is_torch_file(file.peek(32))) else partial(pickle.load, encoding=_PYTHON_2)
         first = run(lambda: load(file), "loading it")

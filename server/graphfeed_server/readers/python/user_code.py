@@ -40,6 +40,12 @@ def folder_of(spec: str) -> str:
     return os.path.dirname(os.path.abspath(place)) if place.lower().endswith(".py") else os.getcwd()
 
 
+def add_likely_homes(path: Path) -> None:
+    """Of the classes that a trusted pickle names."""
+    homes = (str(path.absolute().parent), os.getcwd())
+    sys.path += [folder for folder in homes if folder not in sys.path]
+
+
 def run(action: Callable[[], Any], doing: str) -> Any:
     """For code whose failure stops the load."""
     try:

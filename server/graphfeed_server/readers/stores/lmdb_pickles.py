@@ -1,8 +1,6 @@
 """LMDB whose values are pickled samples."""
 
-import os
 import pickle
-import sys
 from collections.abc import Iterator
 from functools import partial
 from itertools import accumulate, pairwise
@@ -19,7 +17,7 @@ from ..pt import NeedsTrustError
 from ..pt.pickle_scan import PickleScanner
 from ..pt.unpickle import unpickle
 from ..python.objects import Snapshots
-from ..python.user_code import sample_from
+from ..python.user_code import add_likely_homes, sample_from
 from ..samples import BadSample, Sink
 from .lmdb_file import sample_values
 from .lmdb_folders import add_shards, holds_shards, is_environment
@@ -35,8 +33,7 @@ def is_lmdb_folder(folder: Path) -> bool:
 
 def read_lmdb(path: Path, sink: Sink, progress: Progress, *, trusts: bool = False) -> None:
     if trusts:
-        likely_homes = (str(path.absolute().parent), os.getcwd())  # of the samples' own classes
-        sys.path += [folder for folder in likely_homes if folder not in sys.path]
+        add_likely_homes(path)
     add_shards(path, _SUFFIX, partial(_samples_in, progress=progress, trusts=trusts), sink)
 
 

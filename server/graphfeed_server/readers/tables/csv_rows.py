@@ -1,17 +1,15 @@
 """Finds the header of a CSV or TSV file, and the rows of text below it."""
 
-import bz2
 import contextlib
 import csv
-import gzip
 import io
 import json
 import lzma
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from graphfeed_protos.errors import LoadError
 from graphfeed_protos.text import printable
@@ -19,16 +17,13 @@ from graphfeed_protos.text import printable
 from ...memory import size_text
 from ..extras import library
 from ..samples import CHUNK_SAMPLES, BadSample, damaged
-from ..text import GZIP_MAGIC
+from ..text import UNPACKERS
 
 MAX_LINE_LENGTH = 64 << 20
 _CHUNK_LENGTH = 1 << 20
 _FIRST_LINES = 30  # the header is among these
 _SEPARATORS = ["\t", ";", ",", "|"]  # a header with several has the first: "Energy, eV;Name"
-_UNPACKERS: dict[bytes, Callable[[Any], Any]] = {
-    GZIP_MAGIC: gzip.open,
-    b"BZh": bz2.open,
-    b"\xfd7zXZ": lzma.open,
+_UNPACKERS = UNPACKERS | {
     b"\x28\xb5\x2f\xfd": lambda file: library("pyarrow", "arrow").CompressedInputStream(file, "zstd"),
 }
 
