@@ -16,7 +16,7 @@ VERSIONS_FOLDER ?= .venv-versions
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo test test-all test-versions test-versions-short test-clusters soak lint stubs bench up
+.PHONY: demo test test-all test-versions test-versions-short test-oldest-readers test-clusters soak lint stubs bench up
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py $(if $(DATA),"$(DATA)")
@@ -36,6 +36,11 @@ test-versions: $(VERSIONS:%=$(VERSIONS_FOLDER)/%/.installed)
 
 test-versions-short:
 	$(MAKE) test-versions VERSIONS="oldest middle" VERSION_TESTS=tests/versions
+
+# The readers' tests, with the lower bounds of the extras.
+test-oldest-readers: $(VERSIONS_FOLDER)/oldest/.installed
+	$(<D)/bin/python -m pip install -q -r tests/versions/oldest.txt -r tests/versions/oldest-readers.txt
+	$(<D)/bin/python -m pytest -q -n 2 tests/readers/test_tables.py tests/readers/test_hdf5.py tests/readers/test_lmdb.py tests/readers/test_ase.py $(ARGS)
 
 # It needs Debian's slurm-wlm and iproute2, and etcd and kube-apiserver on the PATH.
 test-clusters: $(VENV)/.installed-test

@@ -188,6 +188,8 @@ class Loader:
                     reader.read(location, whole)
         with self._naming(source.location):
             reader.finish(whole)
+        for own in keeper.contexts.values():
+            own.has_structures = reader.has_read_structures
         with self._naming(source.location), _collector_off():
             keeper.finish()
         self.held.append(HeldSource(source, whole.outline, whole.notes))

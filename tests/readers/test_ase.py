@@ -287,3 +287,29 @@ def test_it_leaves_nothing_to_the_collector_which_a_load_turns_off(tmp_path, nam
         assert gc.collect() < 60
     finally:
         gc.enable()
+
+
+def test_second_lines_as_other_programs_write_them():
+    def comments(*lines):
+        return whole(written("".join(f"1\n{line}\nH 0 0 0\n" for line in lines), "a.xyz"))
+
+    batch = comments("smiles=F REF_energy=0 ok=T", "smiles=C REF_energy=-1.5 ok=F")
+    assert (batch["smiles"], batch["REF_energy"].tolist(), batch["ok"].tolist()) == (
+        ["F", "C"],
+        [0, -1.5],
+        [True, False],
+    )
+    assert comments('lattice="2 0 0 0 2 0 0 0 2" PBC="T T F"')["cell"].tolist() == [(2 * np.eye(3)).tolist()]
+    assert comments("CC(=O)O")["comment"] == ["CC(=O)O"]
+
+
+def test_the_remedy_for_a_missing_move_mask_leaves_the_atoms_free():
+    frames = "1\nProperties=species:S:1:pos:R:3:move_mask:L:1\nH 0 0 0 F\n" * 2 + "1\n\nH 0 0 0\n"
+    path = written(frames.replace("\n\n", "\nProperties=species:S:1:pos:R:3\n"), "a.xyz")
+    assert_says(refusal(path), "--fill move_mask=1")
+    assert whole(path, fill="move_mask=1")["move_mask"].tolist() == [False, False, True]
+
+
+def test_structures_under_other_names_draw_a_warning():
+    (dataset,) = load(written(WATER, "a.xyz"), rename="pos=positions,z=atomic_numbers")
+    assert_says(dataset.warnings[0], "neither z nor pos", "--rule positions=concat")

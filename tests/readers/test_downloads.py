@@ -19,8 +19,8 @@ from torch_geometric.data import Batch, Data, Dataset, HeteroData, InMemoryDatas
 from torch_geometric.datasets import Planetoid, TUDataset
 
 from graphfeed_common.source_key import files_read_in
-from graphfeed_server.readers import text
-from graphfeed_server.readers.downloads import ogb_catalog, ogb_folder, spool
+from graphfeed_server.readers import chunks, text
+from graphfeed_server.readers.downloads import ogb_catalog, spool
 from support.collect import exactly
 from support.data import shared_file
 from support.loads import assert_says, live, refusal, whole
@@ -114,7 +114,7 @@ GRAPH_SETS = {
 @pytest.mark.parametrize("name", GRAPH_SETS)
 def test_a_graph_dataset_equals_ogbs(tmp_path, monkeypatch, name, is_in_pieces):
     folder = write(tmp_path / name.replace("-", "_"), GRAPH_SETS[name])
-    for module, constant in [(text, "BLOCK_BYTES"), (spool, "BLOCK_BYTES"), (ogb_folder, "_CHUNK_BYTES")]:
+    for module, constant in [(text, "BLOCK_BYTES"), (spool, "BLOCK_BYTES"), (chunks, "CHUNK_BYTES")]:
         if is_in_pieces:
             monkeypatch.setattr(module, constant, 13 if module is text else 500)
     assert ours(folder) == ogb_parts(graphproppred.GraphPropPredDataset(name, tmp_path))
@@ -450,7 +450,7 @@ def test_the_files_of_splits_are_parts(tmp_path, files):
         (series("data_{}.pt", GRAPHS[:2]) | {"data_3.pt": GRAPHS[3]}, "data_3.pt: number 2 is missing", [1, 2, 4]),
         (series("data_{}.pt", GRAPHS[:2], first=2), "data_2.pt: number 1 is missing", [1, 2]),
         ({"0.pt": GRAPHS[0], "00.pt": GRAPHS[1]}, "00.pt: another file has its number", [1, 2]),
-        (series("v{}.pt", [GRAPHS[:2], GRAPHS[2:4]]), "processed/v0.pt: it holds several graphs", [1, 2, 3, 4]),
+        (series("c{}.pt", [GRAPHS[:2], GRAPHS[2:4]]), "processed/c0.pt: it holds several graphs", [1, 2, 3, 4]),
     ],
 )
 def test_a_doubtful_series_is_refused_with_a_glob_that_works(tmp_path, files, problem, sizes):
@@ -464,6 +464,11 @@ def test_graphs_that_wait_for_a_chunk_keep_their_order_and_their_checksums(tmp_p
     path, values = root / "processed/data_6.pt", graphs[6].x.numpy().tobytes()
     path.write_bytes(path.read_bytes().replace(values, values[::-1]))
     assert_says(refusal(root), "processed/data_6.pt", "checksum")
+
+
+def test_versions_of_a_dataset_are_not_joined(tmp_path):
+    message = refusal(processed_by_pyg(tmp_path, series("data_v{}.pt", [GRAPHS[:2]] * 2, first=2)))
+    assert len(whole(re.search("such as (.*)[.]$", message)[1]).ptr) == 3
 
 
 def test_a_series_from_1_draws_a_warning(tmp_path):

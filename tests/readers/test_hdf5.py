@@ -1,13 +1,15 @@
 """HDF5 files, against what h5py reads from them."""
 
 import gc
-import time
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 
 import graphfeed
+from graphfeed_server.readers import apart
+from graphfeed_server.readers.stores import hdf5
 from graphfeed_server.readers.stores.hdf5 import read_hdf5
 from support.collect import collect, exactly
 from support.loads import assert_says, refusal, whole
@@ -211,12 +213,10 @@ def doubling(file):
         (lambda file: file.attrs.update(pandas_type="frame"), "to_parquet"),
     ],
 )
-def test_what_has_no_end_is_refused_quickly(tmp_path, spoil, words):
+def test_what_has_no_end_is_refused(tmp_path, spoil, words):
     with h5py.File(path := write(tmp_path / "a.h5", numbered(3)), "a") as file:
         spoil(file)
-    started = time.process_time()
     assert_says(refusal(path), "a.h5", words)
-    assert time.process_time() - started < 3
 
 
 def test_damage_is_an_error_with_its_place(tmp_path):
@@ -237,7 +237,46 @@ def test_it_leaves_nothing_to_the_collector_which_a_load_turns_off(tmp_path):
     gc.collect()
     gc.disable()
     try:
-        collect(read_hdf5, path)
+        collect(partial(hdf5._read_here, trusts=False), path)
         assert gc.collect() < 100
     finally:
         gc.enable()
+
+
+def test_a_changed_byte_that_hangs_the_library_is_an_error_with_its_place(tmp_path, monkeypatch):
+    monkeypatch.setattr(apart, "PATIENCE_SECONDS", 0.3)
+    content = bytearray(write(tmp_path / "a.h5", {"name": ["a", "b"], "y": [1, 2]}).read_bytes())
+    heap = content.index(b"GCOL") + 16
+    content[heap : heap + 16] = bytes(16)  # an object of no size, which HDF5 steps over for ever
+    (tmp_path / "b.h5").write_bytes(content)
+    assert_says(refusal(tmp_path / "b.h5"), "b.h5", "damaged", "/name")
+
+
+def test_a_group_of_conformers_shares_its_attributes(tmp_path):
+    tree = {f"mol_{at}": numbered(10, "conf_{}") | {"@label": at} for at in range(2)}
+    assert whole(write(tmp_path / "a.h5", tree))["label"].tolist() == [0] * 10 + [1] * 10
+
+
+def test_a_guess_about_groups_draws_a_warning(tmp_path):
+    (dataset,) = load(write(tmp_path / "a.h5", {f"batch_{at}": numbered(4, "config_{}") for at in range(3)}))
+    assert_says(dataset.warnings[0], "config_0", "read as its fields")
+    for at in range(3):
+        write(tmp_path / f"pair{at}.h5", {name: {"pos": np.ones((4, 3)), "z": np.ones(4)} for name in ("wa", "wb")})
+    (dataset,) = load(tmp_path / "pair*.h5")
+    assert len(dataset) == 3
+    assert_says(dataset.warnings[0], "each file was read as one sample", "wa, wb")
+
+
+def test_splits_are_told_from_samples(tmp_path):
+    acids = dict(zip("ala arg asn asp cys gly his leu lys val".split(), numbered(10).values()))  # noqa: SIM905
+    assert labels(write(tmp_path / "a.h5", acids)) == list(range(10))
+    assert_says(refusal(write(tmp_path / "b.h5", numbered(6, "train_{}") | numbered(6, "test_{}"))), "several splits")
+
+
+def test_a_count_of_nodes_among_the_attributes_makes_each_file_one_sample(tmp_path):
+    for at in range(2):
+        write(
+            tmp_path / f"{at}.h5",
+            {"x": np.ones((at + 3, 7)), "h": np.ones((at + 3, 2)), "@num_nodes": at + 3, "@y": at},
+        )
+    assert whole(tmp_path / "*.h5")["y"].tolist() == [0, 1]

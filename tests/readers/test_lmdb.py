@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import sys
 from fractions import Fraction
 
 import numpy as np
@@ -14,7 +13,7 @@ from graphfeed_server.readers.stores import lmdb_file
 from graphfeed_server.readers.stores.lmdb_pickles import read_lmdb
 from support.collect import collect, exactly
 from support.loads import assert_holds, assert_says, live, refusal, whole
-from support.servers import load, load_with_loader, run
+from support.servers import load, load_with_loader
 
 lmdb = pytest.importorskip("lmdb")
 
@@ -48,6 +47,7 @@ class AsPyg1:
         return Data, (), self.state
 
 
+@pytest.mark.filterwarnings("ignore:.*have gaps")
 @pytest.mark.parametrize("saved_as", [lambda graph: graph, AsPyg1])
 def test_a_folder_of_oc20_shards_is_batched_as_pyg_would_and_left_untouched(tmp_path, saved_as):
     graphs = [oc20_graph(atoms) for atoms in range(3, 39)]
@@ -155,10 +155,33 @@ def test_a_cut_or_unfilled_file_is_an_error_and_no_signal(tmp_path):
     for size in sizes:
         (tmp_path / f"cut{size}.lmdb").write_bytes(content[:size])
     (tmp_path / "cut_zeros.lmdb").write_bytes(content[:8192].ljust(len(content), b"\0"))
-    script = (
-        "import pathlib, sys; from graphfeed_server.readers.stores.lmdb_file import *\n"
-        "for path in pathlib.Path(sys.argv[1]).glob('cut*'):\n"
-        "    try: list(sample_values(path, None, Progress()))\n"
-        "    except LoadError as error: print(error)"
-    )
-    assert run(sys.executable, "-c", script, tmp_path).stdout.count("damaged or cut off") == len(sizes) + 1
+    for path in tmp_path.glob("cut*"):
+        assert_says(refusal(path), "damaged or cut off")
+
+
+def test_a_changed_byte_that_crashes_the_library_is_an_error_with_its_place(tmp_path):
+    content = bytearray(write(tmp_path / "a.lmdb", numbered(3)).read_bytes())
+    node = content.index(b"1\x80") - 8  # its value's size, its flags and its key's size come before the key
+    content[node + 2 : node + 4] = b"\xff\x00"
+    (tmp_path / "b.lmdb").write_bytes(content)
+    assert_says(refusal(tmp_path / "b.lmdb"), "b.lmdb", "damaged or cut off")
+
+
+@pytest.mark.parametrize(
+    ("names", "says"), [(["train_10k", "train_100k"], "subsets of one"), (["data_v1", "data_v2"], "versions of one")]
+)
+def test_files_that_repeat_each_other_are_not_joined(tmp_path, names, says):
+    for name in names:
+        write(tmp_path / f"{name}.lmdb", numbered(2))
+    assert_says(refusal(tmp_path), says, "Name one of them")
+
+
+def test_a_gap_among_shards_draws_a_warning(tmp_path):
+    for at, warnings in [(0, 0), (2, 1), (1, 0)]:
+        write(tmp_path / f"data.000{at}.lmdb", numbered(2))
+        assert ["have gaps" in each for each in load(tmp_path)[0].warnings] == [True] * warnings
+
+
+def test_keys_of_several_splits_are_not_mixed(tmp_path):
+    entries = numbered(3, key=b"train_%d".__mod__) | numbered(3, key=b"test_%d".__mod__)
+    assert_says(refusal(write(tmp_path / "a.lmdb", entries)), "several splits", "train_2")

@@ -152,7 +152,8 @@ def test_a_tensor_that_cannot_be_read_is_converted_with_preprocess():
 
 
 def test_another_packing_is_changed_to_gzip():
-    assert "compress it with gzip" in refusal(written(bz2.compress(b"1\n2"), "a.jsonl"))
+    assert "compress it with gzip" in refusal(written(b"PK\3\4", "a.jsonl"))
+    assert whole(written(bz2.compress(b"1\n2"), "a.jsonl.bz2")).tolist() == [1, 2]
     assert whole(written(gzip.compress(b"1\n2"), "a.jsonl.gz")).tolist() == [1, 2]
 
 

@@ -23,7 +23,7 @@ from graphfeed_server.progress import Progress
 from graphfeed_server.readers.formats import format_of
 from graphfeed_server.readers.samples import TensorArray
 from support.graphs import assert_same
-from support.loads import assert_holds, assert_says, own, refusal, saved, whole, written
+from support.loads import assert_holds, assert_says, live, own, refusal, saved, stored, whole, written
 from support.servers import load, serve_here
 
 pa = pytest.importorskip("pyarrow")
@@ -155,7 +155,7 @@ def test_any_nesting_with_nulls_equals_pyarrows_own_values(case):
 
     kind, values = case
     sliced = pa.record_batch([pa.array(values, kind)], ["a"]).slice(1)
-    assert_equal(samples_of(sliced), [{"a": with_nans(value, kind)} for value in values[1:]])
+    assert_equal(list(samples_of(sliced)), [{"a": with_nans(value, kind)} for value in values[1:]])
 
 
 def test_only_the_odd_rows_stay_lists():
@@ -523,7 +523,10 @@ def test_a_doubt_is_a_warning(text, says, last):
         ("a,b\n" + "u,v\n" * 5000 + "é,w\n", "line 5002: the bytes e9 are not UTF-8"),
         ("a,b\n", "holds no samples"),
         ("\n\n", "no header and no rows"),
-        *[(AS_SAVED[name][:-9], "damaged or cut off") for name in ("a.csv.gz", "a.csv.bz2", "a.tsv.xz", "a.csv.zst")],
+        *[
+            (AS_SAVED[name][:-9], "download the file again")
+            for name in ("a.csv.gz", "a.csv.bz2", "a.tsv.xz", "a.csv.zst")
+        ],
     ],
     ids=range(13),
 )
@@ -552,3 +555,60 @@ def test_a_glob_of_smiles_is_preprocessed(tmp_path):
         (tmp_path / f"{at}.csv").write_text(CLEAN)
     code = written("def size(row):\n    return len(row['smiles']) + row['n']", "steps.py")
     assert whole(tmp_path / "*.csv", preprocess=f"{code}:size", limit=4).tolist() == [6, 44, 13, 6]
+
+
+@pytest.mark.parametrize(
+    ("text", "last"),
+    [
+        ("# Exported from ChEMBL, release 33\nsmiles,name\nC,methane\nCC,ethane\n", {"smiles": "CC", "name": "ethane"}),
+        ("Results, March 2024\nsmiles,y\nC,1\nCC,2\n", {"smiles": "CC", "y": 2}),
+        ('Our "best, latest\n\nsmiles,y,n\nC,1,1\nCC,2,3\n', {"smiles": "CC", "y": 2, "n": 3}),
+        ("# by us, today\n# a, b, c, d\nsmiles,y,n\nC,1,1\nCC,2,3\n", {"smiles": "CC", "y": 2, "n": 3}),
+    ],
+)
+def test_a_title_may_have_commas(text, last):
+    found = Gathered(written(text, "a.csv"))
+    assert found.samples[1:] == [last]
+    assert_says(*found.warnings, "the text above it is left out")
+
+
+def test_a_name_may_hold_another_separator():
+    found = Gathered(written("smiles,IC50 (nM; mean),y\nC,1,2\nCC,3,4\n", "a.csv"))
+    assert found.samples[0] == {"smiles": "C", "IC50 (nM; mean)": 1, "y": 2} and not found.warnings
+
+
+def test_the_files_of_a_glob_get_the_types_of_one_file(tmp_path):
+    rows = ["12,1,true,1.5", "007,2.5,,2.5", "13,3,false,3"]
+    for at, row in enumerate(rows):
+        text = f"id,y,flag,n\n{row}\n"
+        (tmp_path / f"part{at}.csv").write_text(text.replace(",", ";").replace(".", ",") if at == 1 else text)
+    (tmp_path / "all.csv").write_text("\n".join(["id,y,flag,n", *rows]))
+    seen = []
+    load(tmp_path / "part*.csv", preprocess=live(lambda row: seen.append(row) or 1))
+    assert repr(seen) == repr(Gathered(tmp_path / "all.csv").samples)
+
+
+def test_columns_that_pandas_keeps_outside_the_rows(tmp_path):
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame({"y": np.arange(1500), "label": np.arange(1500) // 700, "kind": "a b"})
+    frame.index = pandas.RangeIndex(101, 1601, name="mol_id")
+    frame.to_parquet(tmp_path / "a.parquet")
+    feather.write_feather(frame, tmp_path / "a.feather")
+    for name in ("a.parquet", "a.feather"):
+        assert whole(tmp_path / name)["mol_id"].tolist() == frame.index.tolist()
+    frame.assign(kind=np.where(frame.y < 9, "07", "a b")).to_parquet(
+        tmp_path / "h", index=False, partition_cols=["label", "kind"]
+    )
+    batch = whole(tmp_path / "h/*/*/*.parquet")
+    assert torch.equal(batch["label"], batch["y"] // 700)
+    assert batch["kind"] == ["07" if y < 9 else "a b" for y in batch["y"].tolist()]
+
+
+def test_equal_large_rows_are_stored_once():
+    random = np.random.default_rng(0)
+    large = [random.integers(0, 99, (size, 3)).tolist() for size in (300, 200, 1)]
+    rows = [{"x": large[random.integers(3)], "inner": {"v": [0.5] * (at % 3 + 1), "n": at}} for at in range(2500)]
+    pq.write_table(pa.Table.from_pylist(rows), path := written(b"", "a.parquet"))
+    once, short = 3 * (300 + 200), 3 * sum(len(row["x"]) == 1 for row in rows)
+    assert len(stored(path).root.children["x"].forms[0].data) == once + short
+    assert [each["x"].tolist() for each in loaded(path)] == [row["x"] for row in rows]

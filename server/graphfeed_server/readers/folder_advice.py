@@ -15,7 +15,7 @@ from .downloads.pyg_folder import is_pyg_folder
 # What PyG, Hugging Face and others write beside the data, hidden files, and what an interrupted `pack` leaves.
 _NOT_DATA = re.compile(
     r"pre_(transform|filter)\.pt|((dataset_)?(info|dict)|state|config|meta(data)?)\.json|\..*|[0-9a-f]{12}-.*\.npy"
-    r"|lock\.mdb"
+    r"|lock\.mdb|split_dict\.pt"
 )
 _PLACES = ("processed/*", "*", "*/processed/*", "*/*")
 _WILDCARDS = ("*", "[0-9]*", "[!p]*", "*[!mr]")  # the later ones miss pre_transform.pt and pre_filter.pt

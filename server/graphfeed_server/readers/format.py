@@ -21,6 +21,7 @@ class Format(NamedTuple):
     packings: tuple[str, ...] = ()  # the suffixes of the compressions that `read` undoes
     read_trusted: Reader | None = None  # under --trust, once `read` has raised NeedsTrustError
     is_slow_to_parse: bool = False  # far slower than to unpickle, so that --workers gain on a glob of such files
+    gives_structures: bool = False  # atoms, which have rules of their own
 
 
 def suffix_of(path: Path) -> str:

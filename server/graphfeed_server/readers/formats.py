@@ -14,26 +14,23 @@ from .folder_advice import sources_in
 from .format import Format, suffix_of
 from .json_file import is_json, read_json
 from .numpy_files import read_npy, read_npz
+from .places import head_of
 from .pt import is_pickle, read_pickles
 from .python.reader import read_trusted_pickles, trusted_loads
 from .stores import FORMATS as STORES
 from .tables import FORMATS as TABLES
-from .text import GZIP_MAGIC
+from .text import GZIP_MAGIC, PACKINGS
 from .tu.reader import is_tu_folder, read_tu
 
-FORMATS = (
+_OF_PYTHON = (
     Format(".pt, .pkl", read_pickles, (".pt", ".pth", ".pkl", ".pickle"), is_pickle, read_trusted=read_trusted_pickles),
     Format(".npz", read_npz, (".npz",), read_trusted=partial(read_npz, loads=trusted_loads)),
     Format(".npy", read_npy, (".npy",), read_trusted=partial(read_npy, loads=trusted_loads)),
     Format(
-        ".json, .jsonl", read_json, (".json", ".jsonl", ".ndjson"), is_json, packings=(".gz",), is_slow_to_parse=True
+        ".json, .jsonl", read_json, (".json", ".jsonl", ".ndjson"), is_json, packings=PACKINGS, is_slow_to_parse=True
     ),
-    Format("TU folders", read_tu, is_folder=is_tu_folder),
-    *DOWNLOADS,
-    *TABLES,
-    *STORES,
-    *ATOMS,
 )
+FORMATS = (*_OF_PYTHON, Format("TU folders", read_tu, is_folder=is_tu_folder), *DOWNLOADS, *TABLES, *STORES, *ATOMS)
 
 
 def format_of(path: Path) -> Format:
@@ -42,18 +39,12 @@ def format_of(path: Path) -> Format:
         return _format_of_folder(path)
     if not stat.S_ISREG(found.st_mode):
         raise LoadError("this is not a regular file.\nSave the data to a file, and name that.")
-    if not found.st_size:
-        raise LoadError("the file is empty.\nCopy or save it again.")
+    head = head_of(path)
     if path.suffix.lower() == ".py":
         raise LoadError(f"say which object in it holds the samples.\nWrite {printable(path)}:NAME.")
-    with path.open("rb", buffering=0) as file:
-        head = file.read(32)
-    if head.startswith(b"version https://git-lfs"):
-        raise LoadError("this is a Git LFS pointer, not the data.\nRun `git lfs pull`.")
     named = _format_by_name(path)
-    if named in (*STORES, *ATOMS) and (is_pickle(head) or is_json(head)):  # as after torch.save to "data.h5"
-        named = None
-    if named in TABLES and is_pickle(head):
+    # torch.save and json.dump take any name, such as data.h5. The reader of CSV sees to JSON itself.
+    if named and named not in _OF_PYTHON and (is_pickle(head) or (is_json(head) and named not in TABLES)):
         named = None
     if head.startswith(GZIP_MAGIC) and not (named and ".gz" in named.packings):
         gzipped = ", ".join(f"{suffix}.gz" for each in FORMATS if ".gz" in each.packings for suffix in each.suffixes)

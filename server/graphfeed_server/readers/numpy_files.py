@@ -30,7 +30,7 @@ _MAX_HEADER_BYTES = 1 << 18
 _MAX_END_RECORD_BYTES = 22 + 0xFFFF  # with the longest comment
 _SEVERAL = "as when several are saved to one file.\nSave each in its own file, and name them with a quoted glob."
 # What zipfile raises for damaged, encrypted or oddly compressed members.
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError, OverflowError)
+ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError, OverflowError)
 
 
 def read_npy(path: Path, sink: Sink, progress: Progress, loads: Loads = loads) -> None:
@@ -57,7 +57,7 @@ def read_npz(path: Path, sink: Sink, progress: Progress, loads: Loads = loads) -
                 progress.read(member.compress_size)
     except LoadError as error:
         raise type(error)(f"{place}{error}") from None
-    except (*_ZIP_ERRORS, OSError) as error:
+    except (*ZIP_ERRORS, OSError) as error:
         if isinstance(error, OSError) and error.errno:  # bz2 reports bad data as one with no number
             raise
         raise LoadError(place + str(damaged(f"the archive is corrupt ({error})"))) from None
@@ -78,15 +78,21 @@ def _check_directory(path: Path, members: list[zipfile.ZipInfo]) -> None:
         raise zipfile.BadZipFile("its directory is damaged")
 
 
-def _read_array(stream: IO[bytes], size: int, loads: Loads) -> np.ndarray:
+def read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """The shape, whether the order is Fortran's, and the dtype."""
     try:
-        read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-        shape, _, dtype = read_header(stream, max_header_size=_MAX_HEADER_BYTES)
+        read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+        shape, is_fortran, dtype = read(stream, max_header_size=_MAX_HEADER_BYTES)
     except (ValueError, SyntaxError, TypeError, LookupError, RecursionError, OverflowError, tokenize.TokenError):
         raise damaged("it is not a numpy array, or its header is corrupt or cut off") from None
     elements = math.prod(max(length, 1) for length in shape)
     if len(shape) > MAX_DIMENSIONS or min(shape, default=0) < 0 or elements > MAX_ELEMENTS or dtype.shape:
         raise damaged(f"its header claims the shape {str(shape)[:80]}")
+    return shape, is_fortran, dtype
+
+
+def _read_array(stream: IO[bytes], size: int, loads: Loads) -> np.ndarray:
+    shape, _, dtype = read_header(stream)
     held = size - stream.tell()
     needed = held if dtype.hasobject else math.prod(shape) * dtype.itemsize
     if needed > held:

@@ -3,9 +3,12 @@
 import contextlib
 import pickle
 from collections.abc import Generator
+from itertools import repeat
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, cast
+
+from graphfeed_protos.errors import LoadError
 
 from ..progress import Progress
 from .formats import format_of
@@ -19,6 +22,12 @@ _LARGEST_FILE = 32 << 20  # all of a file's samples wait in RAM
 
 def parsed_ahead(files: list[Path], count: int) -> Generator[Calls | None, None, None]:
     """None for a file that the server must read itself. So it also words what is wrong with one."""
+    try:
+        is_worthwhile = format_of(files[0]).is_slow_to_parse
+    except (LoadError, OSError):
+        is_worthwhile = False
+    if not is_worthwhile:
+        yield from repeat(None)
     with contextlib.closing(Workers(count, _parse)) as workers:
         workers.start()
         for path in files:

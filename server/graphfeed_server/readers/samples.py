@@ -37,8 +37,8 @@ class Sink(Protocol):
 
     many_files: bool  # the source is a glob, where a file may well be one sample
 
-    def add(self, samples: list[Any]) -> None:
-        """Takes the next samples, and keeps no reference to their arrays. May raise EnoughSamples."""
+    def add(self, samples: Any) -> None:
+        """Takes a list or a `chunks.Table`, and keeps no reference to its arrays. May raise EnoughSamples."""
 
     def warn(self, message: str) -> None:
         """For `inspect` and the trainer. The same message is given once."""

@@ -9,6 +9,7 @@ from graphfeed_common.pyg_names import PTR
 
 from ..options import Options, SourceOptions
 from ..progress import Progress
+from .apart import KEPT_FORK, Fork
 from .formats import format_of
 from .layouts import Layout, StartOver, WholeSource
 from .pt import NEEDS_REAL_BATCHES, NeedsTrustError
@@ -28,6 +29,7 @@ class SourceReader:
         self._ahead: Generator[Calls | None, None, None] | None = None
         self._steps = {spec: Step(spec) for spec in options.code}
         self._may_trust, self._trusts = options.request.trust, False
+        self._fork, self.has_read_structures = Fork(), False
         self._sample_keys: set[object] = set()
 
     @property
@@ -46,16 +48,17 @@ class SourceReader:
             self._ahead = parsed_ahead(files, workers)
         self._fidelity = Fidelity(is_wanted=self._options.request.samples_only and not self._steps)
         whole = WholeSource(self._options, keeper, self._layout_for)
-        whole.layout.sample_keys = self._sample_keys
+        whole.layout.sample_keys, whole.layout.files = self._sample_keys, files
         return whole
 
     def read(self, location: Path | str, whole: WholeSource) -> None:
         """A path, or as a string, FILE.py:NAME."""
-        layout, token = whole.layout, FIDELITY.set(self._fidelity)
+        layout, token, forks_token = whole.layout, FIDELITY.set(self._fidelity), KEPT_FORK.set(self._fork)
         try:
             if isinstance(location, str):
                 read_python(location, layout, self._options.arguments())
             elif self._ahead and (calls := next(self._ahead)) is not None:
+                self.has_read_structures |= format_of(location).gives_structures
                 hand_on(calls, layout)
                 self._progress.read(size_of(location))
             else:
@@ -65,6 +68,7 @@ class SourceReader:
             raise
         finally:
             FIDELITY.reset(token)
+            KEPT_FORK.reset(forks_token)
         layout.files_read += 1
 
     def finish(self, whole: WholeSource) -> None:
@@ -79,7 +83,7 @@ class SourceReader:
                 sink.finish()
 
     def close(self) -> None:
-        for closing in filter(None, [*self._sinks, self._ahead]):
+        for closing in filter(None, [*self._sinks, self._ahead, self._fork]):
             closing.close()
         self._sinks, self._ahead = [], None
 
@@ -93,6 +97,7 @@ class SourceReader:
 
     def _read_path(self, path: Path, sink: Sink, progress: Progress) -> None:
         found = format_of(path)
+        self.has_read_structures |= found.gives_structures
         if self._trusts and found.read_trusted:
             return found.read_trusted(path, sink, progress)
         token = NEEDS_REAL_BATCHES.set(self._may_trust and bool(self._steps))

@@ -36,7 +36,8 @@ def build_dataset(name: str, store: Store, context: Context, options: Options) -
     for item in items:
         item.leaf = makers.pop(0).leaf()
     fill_in(items, context)
-    mark_structures(root, faults.source)
+    if context.has_structures:
+        mark_structures(root, context.warn)
     finder = GraphFinder(root, store, context)
     finder.mark()
     decider = Decider(faults, finder.counts)

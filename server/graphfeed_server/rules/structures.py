@@ -3,29 +3,30 @@
 The same dict in another format is not one: its `cell` has always been joined like any tensor of a graph.
 """
 
-import contextlib
+from collections.abc import Callable
 
 import numpy as np
 
 from graphfeed_common import roles
-from graphfeed_common.load_request import Source
 from graphfeed_common.roles import Role
-from graphfeed_protos.errors import LoadError
 
-from ..readers import atoms
-from ..readers.formats import format_of
 from .shapes import common_shape
 from .tree import Family, Item, families_in
 
 _SPATIAL_SHAPES = ((3,), (6,), (9,), (3, 3))  # of a vector, or a tensor in any notation
 
 
-def mark_structures(root: Family | Item, source: str) -> None:
+def mark_structures(root: Family | Item, warn: Callable[[str], None]) -> None:
     """Also where --preprocess has made new dicts, or put them in others."""
-    found = [each for each in families_in(root) if each.kind == "dict" and not {"z", "pos"}.isdisjoint(each.items)]
-    if found and _gives_structures(source):
-        for family in found:
-            family.is_structure = True
+    dicts = [each for each in families_in(root) if each.kind == "dict"]
+    for family in dicts:
+        family.is_structure = not {"z", "pos"}.isdisjoint(family.items)
+    for item in (item for family in dicts for item in family.items.values()):
+        if roles.has(item.key, Role.POSITION) and not item.rule and not any(each.is_structure for each in dicts):
+            return warn(
+                f"the samples have neither z nor pos, so the rules for structures do not apply. Keep one of those "
+                f"names, or pass --rule {item.name}=concat, and --rule FIELD=stack for a field such as the cell."
+            )
 
 
 def is_of_whole_structure(item: Item, counts: list[np.ndarray], kept: np.ndarray) -> bool:
@@ -48,9 +49,3 @@ def doubt_about_rows(item: Item, kept: np.ndarray) -> str | None:
         f"{item.name} has {shape[0]} rows, and every structure has as many atoms or edges, so its rows are joined. "
         f"Pass --rule {item.name}=concat to confirm that, or --rule {item.name}=stack if it describes the whole."
     )
-
-
-def _gives_structures(source: str) -> bool:
-    with contextlib.suppress(OSError, LoadError):  # a Python source, or a part
-        return any(format_of(path) in atoms.FORMATS for path in Source(source, source).files()[:1])
-    return False

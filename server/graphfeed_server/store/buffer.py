@@ -4,7 +4,7 @@ import mmap
 import os
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from .seen_values import SeenValues
 
 BYTE = np.dtype(np.uint8)
 _CHECK_EVERY = 16 << 20
+_JOINED_BELOW = 16 << 10  # smaller items are quicker to join than to write one by one
 
 
 class Allocator:
@@ -61,6 +62,25 @@ class Appender(ABC):
             return list(accumulate(lengths[:-1], initial=self.write(b"".join(items))))
         hashes = b"".join([xxhash.xxh3_128_digest(item) for item in items if len(item) >= share_from])
         starts = self._seen.starts(hashes, lengths, share_from, self.size)
+        if starts[-1] - self.size == sum(lengths[:-1]) and max(lengths) < _JOINED_BELOW:  # none was seen before
+            self.write(b"".join(items))
+            return starts
+        return self._write_new(items, starts)
+
+    def append_joined(self, raw: memoryview, lengths: np.ndarray, share_from: int) -> np.ndarray:
+        """The same, for items that lie end to end."""
+        ends = np.cumsum(lengths)
+        offsets, is_long = ends - lengths, lengths >= share_from
+        if is_long.any():
+            long = map(raw.__getitem__, map(slice, offsets[is_long].tolist(), ends[is_long].tolist()))
+            hashes = b"".join(map(xxhash.xxh3_128_digest, long))
+            starts = self._seen.starts(hashes, lengths.tolist(), share_from, self.size)
+            if starts[-1] - self.size != offsets[-1]:
+                items = map(raw.__getitem__, map(slice, offsets.tolist(), ends.tolist()))
+                return np.array(self._write_new(items, starts), np.int64)
+        return self.write(raw) + offsets
+
+    def _write_new(self, items: Iterable[bytes | memoryview], starts: list[int]) -> list[int]:
         for item, start in zip(items, starts):
             if start == self.size:
                 self.write(item)

@@ -6,6 +6,7 @@ It works through a chunk one field at a time, so that most of the per-sample wor
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from operator import itemgetter
 from typing import Any
 
@@ -16,6 +17,7 @@ from graphfeed_protos.text import printable
 
 from ..limits import MAX_FIELDS, MAX_NESTING
 from ..options import ROOT_NAME, Options, child_name
+from ..readers.chunks import JoinedTensors, Table
 from ..readers.samples import BadSample, EnoughSamples
 from .columns import Columns
 from .containers import kind_of, kinds_to_split
@@ -37,15 +39,15 @@ class Builder:
         self._root = _Place(self, "", "", None, 0, is_usual=True)
         self._limit = limit
 
-    def add(self, samples: list[Any]) -> None:
-        if self._limit is not None:
-            samples = samples[: self._limit - self.count]
+    def add(self, samples: Any) -> None:
+        if self._limit is not None and len(samples) > self._limit - self.count:
+            samples = list(islice(samples, self._limit - self.count))
         positions: Sequence[int] = range(self.count, self.count + len(samples))
         self.count += len(samples)
         self.context.progress.samples = self.context.faults.count = self.count
         self.context.progress.tick()
         self.context.allocator.claim(64 * self.fields[True] * len(samples))  # the starts and shapes
-        if not {type(None), BadSample}.isdisjoint(map(type, samples)):
+        if type(samples) is not Table and not {type(None), BadSample}.isdisjoint(map(type, samples)):
             positions = [position for sample, position in zip(samples, positions) if self._is_usable(sample, position)]
             samples = [sample for sample in samples if sample is not None and type(sample) is not BadSample]
         if samples:
@@ -96,8 +98,20 @@ class _Place:
         self._first_with_keys: dict[Any, _Layout] = {}
         self._recent: dict[Any, _Layout | None] = {}  # by the type and the saved keys
 
-    def add(self, values: Sequence[Any], positions: Sequence[int]) -> None:
-        leaves = self._leaves = self._leaves or self._begin(values)
+    def add(self, values: Any, positions: Sequence[int]) -> None:
+        leaves = self._leaves = self._leaves or self._begin(list(values))
+        if type(values) is JoinedTensors and not self._splits:
+            return leaves.add_joined(values, positions)
+        if (
+            type(values) is Table
+            and self._splits is MAPPINGS
+            and (found := self._layout((dict, tuple(values.columns))))
+        ):
+            found.positions.extend(positions)
+            for saved_key, key in found.keys.items():
+                self._children[key].add(values.columns[saved_key], positions)
+            return
+        values = list(values) if isinstance(values, JoinedTensors | Table) else values
         if not self._splits:
             leaves.add(values, positions)
             return

@@ -20,6 +20,7 @@ class Context:
     allocator: Allocator
     progress: Progress
     share_from: int = SHARE_FROM_IN_FILES
+    has_structures: bool = False  # the source is in one of ASE's formats
     warnings: list[str] = field(default_factory=list)  # for the trainer's user
     pools: dict[tuple[str, str, str, int], Pool] = field(default_factory=dict)  # the same for all of a source's parts
 

@@ -12,6 +12,7 @@ from graphfeed_common.store import Arrays, Encoded, SparseTensors
 from graphfeed_common.stored_values import Encoder
 from graphfeed_protos.dtypes import DTYPES
 
+from ..readers.chunks import JoinedTensors
 from ..readers.samples import CHUNK_SAMPLES, SparseTensor, TensorArray, as_array, keeps_as_saved
 from .buffer import BYTE, Appender, Buffer
 from .columns import Columns
@@ -85,6 +86,11 @@ class ArrayGatherer(Gatherer[NarrowBuffer]):
     def add(self, arrays: Sequence[Any], positions: Sequence[int]) -> None:
         shapes = chain.from_iterable(map(attrgetter("shape"), arrays))
         self.put(list(map(self._bytes_of, arrays)), shapes, positions, self.context.share_from)
+
+    def add_joined(self, tensors: JoinedTensors, positions: Sequence[int]) -> None:
+        lengths = tensors.shapes.prod(1) * self._itemsize
+        starts = self.buffer.append_joined(tensors.flat.view(BYTE).data, lengths, self.context.share_from)
+        self.arrive(positions, starts, tensors.shapes)
 
     def add_late(self, tensors: Sequence[Any], positions: Sequence[int]) -> None:
         assert self._pool

@@ -11,6 +11,7 @@ from graphfeed_common.store import Form
 from graphfeed_protos.dtypes import DTYPE_NAMES
 
 from ..limits import MAX_DIMENSIONS
+from ..readers.chunks import JoinedTensors
 from ..readers.samples import LateTensor, SparseTensor, TensorArray, as_array, damaged
 from . import python_numbers
 from .columns import Columns
@@ -36,6 +37,13 @@ class Leaves:
             self._add_arrays(values, positions)
         else:
             self._add_mixed(values, positions)
+
+    def add_joined(self, tensors: JoinedTensors, positions: Sequence[int]) -> None:
+        if self._encodes_all or not tensors.flat.dtype.isnative or tensors.flat.dtype not in DTYPE_NAMES:
+            return self.add(list(tensors), positions)
+        self._gatherer(("tensor", DTYPE_NAMES[tensors.flat.dtype], tensors.shapes.shape[1])).add_joined(
+            tensors, positions
+        )
 
     def forms(self, columns: Columns) -> Iterator[Form]:
         for key in list(self._arrays):
@@ -66,7 +74,10 @@ class Leaves:
                 (self._add_values if kind is object else self._add_arrays)(*group)
 
     def _add_arrays(self, arrays: Sequence[Any], positions: Sequence[int]) -> None:
-        kind = _array_kind(arrays[0])
+        gatherer = self._gatherer(_array_kind(arrays[0]))
+        (gatherer.add_late if type(arrays[0]) is LateTensor else gatherer.add)(arrays, positions)
+
+    def _gatherer(self, kind: tuple[str, str, int]) -> ArrayGatherer:
         if kind[2] > MAX_DIMENSIONS:
             problem = f"has more than {MAX_DIMENSIONS} dimensions."
             raise self._context.faults.stop(self._name, problem, f"Reshape it with --preprocess. {self._remedy}")
@@ -74,8 +85,7 @@ class Leaves:
             self._arrays[kind] = ArrayGatherer(
                 self._name, self._context, *kind[1:], self._context.pool(self._name, *kind)
             )
-        gatherer = self._arrays[kind]
-        (gatherer.add_late if type(arrays[0]) is LateTensor else gatherer.add)(arrays, positions)
+        return self._arrays[kind]
 
     def _add_values(self, values: Sequence[Any], positions: Sequence[int]) -> None:
         if self._values is None:

@@ -1,7 +1,7 @@
 """Python numbers, and rectangles of them, rest as arrays. They wait encoded until every sample has been seen."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain, pairwise, repeat
+from itertools import chain, repeat
 from operator import is_
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from graphfeed_common.store import Arrays
 from graphfeed_protos.dtypes import DTYPES
 
 from ..limits import MAX_DIMENSIONS
+from ..readers.chunks import JoinedTensors
 from .buffer import BYTE
 from .columns import Columns
 from .gatherers import ArrayGatherer, ValueGatherer, encoded_chunks
@@ -40,10 +41,7 @@ def as_arrays(values: ValueGatherer, columns: Columns) -> Arrays | None:
         assert chunk
         shapes = np.zeros((len(positions), len(nesting)), np.int64)
         shapes[:, : len(chunk.dims)] = np.transpose(chunk.dims)
-        raw = np.array(chunk.numbers, DTYPES[dtype]).view(BYTE).data
-        bounds = [0, *(np.cumsum(shapes.prod(1)) * DTYPES[dtype].itemsize).tolist()]
-        items = [raw[start:end] for start, end in pairwise(bounds)]
-        arrays.put(items, shapes.ravel().tolist(), positions, values.context.share_from)
+        arrays.add_joined(JoinedTensors(np.array(chunk.numbers, DTYPES[dtype]), shapes), positions)
         for kind, bits in marks.items():
             bits.extend(map(is_, map(type, chunk.numbers), repeat(kind)))
     values.buffer.release(0, values.buffer.size)

@@ -11,11 +11,11 @@ from graphfeed_protos.errors import LoadError
 
 from ...limits import MAX_JSON_SAMPLE_BYTES
 from ...progress import Progress
+from ..chunks import Sized
 from ..extras import library
 from ..samples import BadSample, Sink, damaged
 from ..stores.lmdb_file import sample_values
 from ..stores.lmdb_folders import add_shards, holds_shards
-from ..stores.sized import Sized
 from .structure import add_structures, describe, reading, sample_of, sized
 
 _ASELMDB = ".aselmdb"

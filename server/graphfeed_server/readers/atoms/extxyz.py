@@ -10,6 +10,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from graphfeed_protos.errors import LoadError
 
 from ...memory import OutOfMemoryError, require_unless_small
@@ -21,8 +23,10 @@ from .structure import add_structures, describe, sample_of
 from .text_file import lines_of
 
 _COUNT = re.compile(r"\s*[0-9]{1,12}\s*")
-_PAIR = re.compile(r"""(?:^|\s)([\w.-]+)=["']?([0-9]+)["']?(?=\s|$)""")
-_LEADING_ZERO = re.compile(r"""=["']?0[0-9]""")
+_KEY = re.compile(r"""(?:^|\s)["']?[^\s=(]+\s*=""")
+_OWN_KEYS = re.compile(r"(?i)(?<!\S)(?:lattice|properties|pbc)(?=\s*=)")
+_PAIR = re.compile(r"""(?:^|\s)([\w.-]+)=["']?(-?[0-9]+|[TF])["']?(?=\s|$)""")  # which ASE makes an int or a bool
+_FORMULA = re.compile(r"(?i).*(smiles|formula|element|symbol|species|name|type)")  # F is fluorine here
 _PLAIN_COLUMNS = "species:S:1:pos:R:3"
 _BYTES_PER_LINE = 1000  # while ASE parses it
 
@@ -71,7 +75,7 @@ def _body(lines: Iterator[str], atoms: int, number: int) -> list[str]:
 class _Parser:
     def __init__(self, sink: Sink) -> None:
         self._extxyz, self._sink = library("ase.io.extxyz", "ase"), sink
-        self._ids: set[str] = set()  # the keys whose digits have had a leading zero
+        self._texts: set[str] = set()  # the keys that have had such a value as 007
 
     def sample(self, number: int, lines: list[str]) -> Any:
         def info_in(comment: str) -> dict[str, Any]:
@@ -92,13 +96,19 @@ class _Parser:
             return BadSample(f"ASE cannot read the frame at line {number} ({describe(error)}).")
 
     def _info_in(self, comment: str) -> dict[str, Any]:
-        if "=" not in comment:  # a title, each of whose words ASE would make a key
+        if not _KEY.search(comment):  # a title, each of whose words ASE would make a key
             return {"comment": comment}
+        # ASE knows these in one spelling only, and GPUMD writes others.
+        comment = _OWN_KEYS.sub(lambda key: key[0].lower() if key[0].lower() == "pbc" else key[0].title(), comment)
         info: dict[str, Any] = self._extxyz.key_val_str_to_dict(comment)
-        for key, digits in _PAIR.findall(comment) if self._ids or _LEADING_ZERO.search(comment) else ():
-            if key in info and (key in self._ids or (digits[0] == "0" and len(digits) > 1)):
-                self._ids.add(key)
-                info[key] = digits
+        for key, word in _PAIR.findall(comment):
+            value = info.get(key)
+            is_id = word.isdigit() and word[0] == "0" and len(word) > 1
+            if value is not None and (key in self._texts or is_id or (word in "TF" and _FORMULA.fullmatch(key))):
+                self._texts.add(key)
+                info[key] = word
+            elif word.lstrip("-").isdigit() and "energy" in key.lower() and isinstance(value, np.integer):
+                info[key] = float(value)
         return info
 
     def _check_columns(self, properties: str, atoms: list[str], number: int) -> None:

@@ -9,8 +9,8 @@ import numpy as np
 from graphfeed_protos.errors import LoadError
 
 from ...limits import MAX_NESTING
+from ..chunks import Sized, add_sized
 from ..samples import BadSample, Sink, TensorArray, damaged
-from ..stores.sized import Sized, add_sized
 
 _BYTES_PER_ATOM = 100
 _ONE_NUMBER = ("energy", "free_energy")

@@ -1,24 +1,18 @@
 """Unpacks the arrays of an .npz file, none of which need fit in memory."""
 
 import math
-import tokenize
 import zipfile
-import zlib
 from pathlib import Path
 from typing import IO
-
-from numpy.lib import format as npy
 
 from graphfeed_protos.dtypes import DTYPE_NAMES
 from graphfeed_protos.errors import LoadError
 from graphfeed_protos.text import printable
 
 from ...progress import Progress
+from ..numpy_files import ZIP_ERRORS, read_header
 from ..samples import damaged
 from .spool import BLOCK_BYTES, Spool
-
-_HEADER_ERRORS = (ValueError, SyntaxError, TypeError, tokenize.TokenError)
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
 
 
 def read_arrays(path: Path, progress: Progress) -> dict[str, Spool]:
@@ -31,7 +25,7 @@ def read_arrays(path: Path, progress: Progress) -> dict[str, Spool]:
                 with archive.open(member) as stream:
                     arrays[name] = _unpack(stream, member.file_size, progress)
                 progress.read(member.compress_size)
-    except (*_ZIP_ERRORS, *_HEADER_ERRORS) as error:
+    except ZIP_ERRORS as error:
         raise LoadError(f"{place}{damaged(str(error))}") from None
     except LoadError as error:
         raise LoadError(f"{place}{error}") from None
@@ -39,11 +33,10 @@ def read_arrays(path: Path, progress: Progress) -> dict[str, Spool]:
 
 
 def _unpack(stream: IO[bytes], size: int, progress: Progress) -> Spool:
-    read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
     shape, is_fortran, dtype = read_header(stream)
     if not shape or dtype.kind not in "biuf" or dtype.newbyteorder("=") not in DTYPE_NAMES:
         raise LoadError(f"it holds {dtype.name} of the shape {list(shape)}, and not rows of numbers.\nSave it as such.")
-    if min(shape) < 0 or math.prod(shape) * dtype.itemsize != size - stream.tell():
+    if math.prod(shape) * dtype.itemsize != size - stream.tell():
         raise damaged(f"its size is not that of the shape {list(shape)}")
     spool = Spool(shape, dtype, "F" if is_fortran else "C")
     while raw := stream.read(BLOCK_BYTES):

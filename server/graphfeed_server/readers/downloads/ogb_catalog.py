@@ -10,8 +10,8 @@ from graphfeed_protos.errors import LoadError
 from graphfeed_protos.text import printable
 
 from ...progress import Progress
+from ..places import naming
 from ..text import excerpt, text_blocks
-from .places import naming
 
 
 class Facts(NamedTuple):

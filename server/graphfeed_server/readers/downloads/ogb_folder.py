@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +9,15 @@ import numpy as np
 
 from graphfeed_protos.errors import LoadError
 
-from ...memory import require_unless_small
 from ...progress import Progress
+from ..chunks import JoinedTensors, Table, chunks_by_size
 from ..layouts import Layout, Objects, add_container, add_parts
-from ..samples import CHUNK_SAMPLES, EnoughSamples, Graph, HeteroGraph, Sink, TensorArray
+from ..samples import EnoughSamples, Graph, HeteroGraph, Sink, TensorArray
 from .late_fields import LateFields
 from .ogb_catalog import facts_of
 from .ogb_raw import AGAIN, Group, RawFolder
 from .ogb_splits import Split, read_splits
 from .spool import Spool
-
-_CHUNK_BYTES = 8 << 20
 
 
 def read_ogb(folder: Path, sink: Sink, progress: Progress) -> None:
@@ -59,49 +56,44 @@ def _add_graphs(raw: RawFolder, positions: np.ndarray, adds_inverse: bool, sink:
         sink.warn(warning)
     nodes, edges, labels, copies = raw.nodes[None], raw.edges[None], raw.graph_labels, 1 + adds_inverse
     sizes = nodes.counts[positions] * _row_bytes(nodes) + edges.counts[positions] * _row_bytes(edges) * copies
-    for chosen in _chunks(positions, sizes):
+    for chosen in map(positions.__getitem__, chunks_by_size(sizes)):
         columns: dict[str, Any] = {}
-        for name, rows, bounds in _gathered(edges, chosen, copies):
+        for name, rows in _gathered(edges, chosen):
+            counts = edges.counts[chosen] * copies
             if name == "edge_index":
-                ends = (_with_inverses(rows) if adds_inverse else rows).T.copy().view(TensorArray)
-                columns[name] = [ends[:, start:end] for start, end in pairwise(bounds)]
+                columns[name] = _edge_indexes(_with_inverses(rows) if adds_inverse else rows, counts)
             else:
-                columns[name] = _cut(rows.repeat(2, 0) if adds_inverse else rows, bounds)
-        columns |= {name: _cut(rows, bounds) for name, rows, bounds in _gathered(nodes, chosen, 1)}
+                columns[name] = JoinedTensors.of_rows(rows.repeat(2, 0) if adds_inverse else rows, counts)
+        columns |= {name: JoinedTensors.of_rows(rows, nodes.counts[chosen]) for name, rows in _gathered(nodes, chosen)}
         columns["num_nodes"] = nodes.counts[chosen].tolist()
         if isinstance(labels, Spool):
-            columns["y"] = list(labels.rows(chosen).reshape(len(chosen), 1, -1).view(TensorArray))
+            columns["y"] = JoinedTensors.of_rows(labels.rows(chosen).reshape(len(chosen), 1, -1))
         elif labels:
             columns["y"] = [list(labels[position]) for position in chosen.tolist()]
-        sink.add([dict(zip(columns, values)) for values in zip(*columns.values())])
+        sink.add(Table(columns, len(chosen)))
 
 
 def _row_bytes(group: Group) -> int:
     return sum(rows.row_bytes for rows in group.fields.values())
 
 
-def _chunks(positions: np.ndarray, sizes: np.ndarray) -> Iterator[np.ndarray]:
-    first, before = 0, np.append(0, np.cumsum(sizes))
-    while first < len(positions):
-        fitting = int(np.searchsorted(before, before[first] + _CHUNK_BYTES, "right")) - 1
-        last = min(max(fitting, first + 1), first + CHUNK_SAMPLES)
-        require_unless_small(3 * int(before[last] - before[first]))
-        yield positions[first:last]
-        first = last
-
-
-def _gathered(group: Group, graphs: np.ndarray, copies: int) -> Iterator[tuple[str, np.ndarray, list[int]]]:
-    """Each field's rows in these graphs, and the graphs' bounds once each row is there `copies` times."""
+def _gathered(group: Group, graphs: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    """Each field's rows in these graphs."""
     if group.fields:
         counts = group.counts[graphs]
         ptr = np.append(0, np.cumsum(counts))
         which = np.repeat(group.ptr[graphs] - ptr[:-1], counts) + np.arange(ptr[-1])
-        yield from ((name, rows.rows(which), (ptr * copies).tolist()) for name, rows in group.fields.items())
+        yield from ((name, rows.rows(which)) for name, rows in group.fields.items())
 
 
-def _cut(rows: np.ndarray, bounds: list[int]) -> list[np.ndarray]:
-    tensor = rows.view(TensorArray)
-    return [tensor[start:end] for start, end in pairwise(bounds)]
+def _edge_indexes(pairs: np.ndarray, counts: np.ndarray) -> JoinedTensors:
+    """Each graph's [E, 2] as [2, E]."""
+    flat, sources = (
+        np.empty(pairs.size, pairs.dtype),
+        np.repeat(np.cumsum(counts) - counts, counts) + np.arange(len(pairs)),
+    )
+    flat[sources], flat[sources + np.repeat(counts, counts)] = pairs.T
+    return JoinedTensors(flat, np.column_stack([np.full(len(counts), 2), counts]))
 
 
 def _with_inverses(pairs: np.ndarray) -> np.ndarray:

@@ -14,9 +14,9 @@ from graphfeed_protos.text import printable
 from ...limits import MAX_ELEMENTS
 from ...memory import require
 from ...progress import Progress
+from ..places import naming
 from .csv_files import read_numbers, read_words
 from .npz_files import read_arrays
-from .places import naming
 from .spool import Spool
 
 AGAIN = "Download the dataset again, or correct the file."

@@ -9,10 +9,10 @@ from graphfeed_protos.errors import LoadError
 from graphfeed_protos.text import printable
 
 from ..layouts import Layout, Objects
+from ..places import naming
 from ..pt import NeedsTrustError, read_pickles
 from ..samples import as_array
 from .ogb_raw import AGAIN, RawFolder, csv_file
-from .places import naming
 
 Split = dict[Any, np.ndarray]  # positions by node type, or under None
 _NAMES = ("train", "valid", "test")

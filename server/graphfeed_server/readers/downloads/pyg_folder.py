@@ -14,15 +14,17 @@ from graphfeed_protos.errors import LoadError
 from graphfeed_protos.text import printable
 
 from ...progress import Progress
+from ..chunks import CHUNK_BYTES, Chunker
 from ..format import Reader
 from ..layouts import Layout, Objects, add_parts
+from ..layouts.rows import is_array
 from ..layouts.sorting import Sorter
-from ..samples import CHUNK_SAMPLES, Graph, LateTensor, Sink, as_array, bytes_of
-from .places import naming
+from ..places import check_not_versions, naming
+from ..pt import read_pickles, small_graph
+from ..samples import Graph, LateTensor, Sink, TensorArray, as_array, bytes_of
 
 _NUMBERED = re.compile(r"(.*?)([0-9]+)([^0-9]*)", re.DOTALL)
-_CHUNK_BYTES = 8 << 20
-_SIMPLE_VALUES = {LateTensor, int, float, bool, str, type(None)}
+_SIMPLE_VALUES = {LateTensor, TensorArray, int, float, bool, str, type(None)}
 
 
 def is_pyg_folder(folder: Path) -> bool:
@@ -65,13 +67,16 @@ def _read_part(folder: Path, files: list[Path], read_file: Reader, progress: Pro
     catching = replace(layout, on_top=graphs.take)
     for count, path in enumerate(_in_order(files, folder, sink), 1):
         with naming(path, folder):
-            read_file(path, catching, progress)
+            if read_file is read_pickles and (graph := small_graph(path, progress)) is not None:
+                graphs.take(graph, Objects(are_as_saved=True))
+            else:
+                read_file(path, catching, progress)
             if graphs.count != count:  # data_v1.pt and data_v2.pt may well hold the same graphs
                 raise LoadError(
                     "it holds several graphs, so the numbered files could be chunks or versions of the dataset.\n"
                     f"Name one file, or join them all with '{_pattern_for(path)}'."
                 )
-    graphs.flush()
+    graphs.chunker.flush()
 
 
 class _OneFromEach:
@@ -79,8 +84,7 @@ class _OneFromEach:
 
     def __init__(self, layout: Layout) -> None:
         self.count = 0
-        self._layout, self._bytes = layout, 0
-        self._waiting: list[Graph] = []
+        self._layout, self.chunker = layout, Chunker(layout)
 
     def take(self, top: Any, objects: Objects) -> None:
         if type(top) is list or Sorter(objects.look).is_collated(top):
@@ -88,23 +92,15 @@ class _OneFromEach:
         self.count += 1
         if isinstance(top, Graph) and set(map(type, top.values())) <= _SIMPLE_VALUES:
             size = sum(bytes_of(value) for value in top.values() if type(value) is LateTensor)
-            if size < _CHUNK_BYTES // 8:
+            if size < CHUNK_BYTES // 4:
                 top.update({key: as_array(value) for key, value in top.items()})
-                self._waiting.append(top)
-                self._bytes += size
-                if len(self._waiting) == CHUNK_SAMPLES or self._bytes > _CHUNK_BYTES:
-                    self.flush()
-                return
-        self.flush()
+                return self.chunker.add(top, sum(map(bytes_of, filter(is_array, top.values()))))
+        self.chunker.flush()
         objects.add_samples([top], self._layout)
-
-    def flush(self) -> None:
-        waiting, self._waiting, self._bytes = self._waiting, [], 0
-        if waiting:
-            self._layout.add(waiting)
 
 
 def _in_order(files: list[Path], folder: Path, sink: Sink) -> list[Path]:
+    check_not_versions(files, folder)
     numbered = sorted((int(_pieces(path)[1]), path) for path in files)
     first = min(numbered[0][0], 1)
     for expected, (number, path) in enumerate(numbered, first):

@@ -1,9 +1,10 @@
 """Finds the samples in a file's top-level object. Where two readings are both likely, it stops or warns."""
 
 import re
-from collections.abc import Callable, Iterable, ValuesView
+from collections.abc import Callable, Iterable, Sequence, ValuesView
 from dataclasses import dataclass, field
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from graphfeed_common.roles import Role, has, names_with, split_in
 from graphfeed_protos.errors import LoadError
 from graphfeed_protos.text import printable
 
+from ..chunks import Table
 from ..samples import FEW_PARTS, Graph, LateTensor, Sink, add_all
 from . import other_readings
 from .pyg_joined import SavedBatch, has_batch_vector, is_batch, is_collated, separate, separate_batch
@@ -92,7 +94,9 @@ class Layout:
     preprocesses: bool = False
     names_batch_keys: bool = False  # an option drops or renames the `ptr` of a saved Batch
     sample_keys: set[Any] = field(default_factory=set)  # a file with one of these is one sample
+    files: Sequence[Path] = ()  # of the source
     files_read: int = 0
+    found_in_files: dict[str, Any] = field(default_factory=dict)  # what a reader has learnt from all of them, by module
     row_counts: set[int] = field(default_factory=set)  # of the files that were read as columns
     on_top: Callable[[Any, Objects], None] | None = None  # decides what becomes of a top-level object
     on_parts: Callable[[PartReaders], None] | None = None
@@ -107,8 +111,8 @@ class Layout:
     def of(cls, sink: Sink) -> "Layout":
         return sink if isinstance(sink, Layout) else cls(sink)
 
-    def add(self, samples: list[Any]) -> None:
-        if not any(issubclass(kind, SavedBatch) for kind in set(map(type, samples))):
+    def add(self, samples: Any) -> None:
+        if type(samples) is Table or not any(issubclass(kind, SavedBatch) for kind in set(map(type, samples))):
             return self.inner.add(samples)
         for sample in samples:
             splits = is_batch(sample) and self.splits_batch(sample, alone=False)

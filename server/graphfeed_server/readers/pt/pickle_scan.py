@@ -82,10 +82,11 @@ class PickleScanner:
         self._address, self._image = address_of(data), image
         self._data = data  # so that the address stays valid
         self._released = 0
-        self._stack = np.zeros((4096, 4), np.float64)  # items, depth, memo index; and the marks
-        self._memo = np.zeros((4096, 2), np.float32)  # items, depth
-        self._reads = np.zeros(4096, np.int32)
-        self._piece = np.empty(_PIECE_BYTES, np.uint8)
+        room = 4096 if image else 256  # it grows
+        self._stack = np.zeros((room, 4), np.float64)  # items, depth, memo index; and the marks
+        self._memo = np.zeros((room, 2), np.float32)  # items, depth
+        self._reads = np.zeros(room, np.int32)
+        self._piece = np.empty(min(_PIECE_BYTES, 3 * len(data) + 8), np.uint8)
 
     def scan(self, start: int, limit: int) -> int:
         """Returns where the pickle ends. Reads more of the image, up to `limit`, as needed."""
@@ -155,7 +156,7 @@ class PickleScanner:
 
 
 def _doubled(array: np.ndarray) -> np.ndarray:
-    memory.require(2 * array.nbytes)
+    memory.require_unless_small(2 * array.nbytes)
     larger = np.zeros((2 * len(array), *array.shape[1:]), array.dtype)
     larger[: len(array)] = array
     return larger

@@ -87,7 +87,8 @@ class Storages:
         by_room = [list(self._groups(room)) for room in list(self._promised)]
         groups = deque(heapq.merge(*by_room, key=attrgetter("position")))  # each room's stay in their order
         del by_room
-        memory.give_back()
+        if self.image.size > BLOCK:  # it walks the whole heap, which is too slow for each file of a large glob
+            memory.give_back()
         window = self._window
         with ThreadPoolExecutor(1, "graphfeed-crc") as window.thread:
             while groups:

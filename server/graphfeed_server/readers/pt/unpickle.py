@@ -3,6 +3,7 @@
 import io
 import pickle
 from collections.abc import Callable, Iterator
+from itertools import chain, islice
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -16,10 +17,10 @@ from .stand_ins import stand_in
 from .storages import Storages
 
 
-def loads(data: bytes) -> Any:
+def loads(data: bytes | memoryview, on_storage: Callable[[Any], Any] = tuple) -> Any:
     scanner = PickleScanner(np.frombuffer(bytearray(data), np.uint8))
     scanner.scan(0, len(data))
-    return unpickle(scanner)
+    return _load(_Unpickler(scanner.pieces(into_sink=False, release=True), None, None, on_storage))
 
 
 def unpickle(
@@ -58,7 +59,9 @@ class _Unpickler(pickle.Unpickler):
         on_storage: Callable[[Any], Any],
     ) -> None:
         self.persistent_load = on_storage  # type: ignore[method-assign]
-        super().__init__(io.BufferedReader(_Pieces(pieces), 1 << 16), encoding="latin1")
+        first = list(islice(pieces, 2))  # a buffered file takes longer to set up than a small pickle to read
+        file = io.BytesIO(*first) if len(first) < 2 else io.BufferedReader(_Pieces(chain(first, pieces)), 1 << 16)
+        super().__init__(file, encoding="latin1")
         self._sink, self._storages, self._streams = sink, storages, sink is not None
 
     def find_class(self, module: str, name: str) -> Any:

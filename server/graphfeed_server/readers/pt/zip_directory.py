@@ -1,6 +1,7 @@
 """The directory of a torch.save archive, as arrays. `zipfile` would build an object for every tensor."""
 
 import struct
+import zlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,7 @@ from .file_image import FileImage
 OTHER, PICKLE, BYTE_ORDER = -1, -2, -3
 
 _END = struct.Struct("<4s6xHII2x")
+_HEADER = struct.Struct("<26xHH")  # the lengths of its name and its extra field
 _ZIP64_END = struct.Struct("<4s28xQQQ")
 _ZIP64_LOCATOR_BYTES = 20
 _ENTRY_BYTES = 46
@@ -61,6 +63,26 @@ def read_directory(image: FileImage) -> Records:
         order = np.argsort(positions)
         keys, positions, sizes, crcs = keys[order], positions[order], sizes[order], crcs[order]
     return Records(keys, positions, sizes, crcs if crcs.any() else None, zipped=True, end=start)
+
+
+def small_records(data: bytes) -> dict[int, memoryview] | None:
+    """By key, with their checksums compared. None if anything is unusual: `read_directory` then says what."""
+    signature, count, size, start = _END.unpack_from(data, len(data) - _END.size)
+    if signature != b"PK\5\6" or start + size > len(data) or count * _ENTRY_BYTES > size:
+        return None
+    columns = (*np.empty((3, count), np.int64), np.empty(count, np.uint32))
+    if _parse_entries(np.frombuffer(bytearray(data[start : start + size]), np.uint8), *columns, *_NAMES):
+        return None
+    records, view = {}, memoryview(data)
+    for key, position, length, crc in zip(*map(np.ndarray.tolist, columns)):
+        if not (0 <= position <= start - _HEADER.size and data.startswith(b"PK\3\4", position)):
+            return None
+        first = position + _HEADER.size + sum(_HEADER.unpack_from(data, position))
+        is_big_endian, record = key == BYTE_ORDER and length == len("big"), view[first : first + length]
+        if is_big_endian or len(record) != length or zlib.crc32(record) != crc or (key != OTHER and key in records):
+            return None
+        records[key] = record
+    return records if PICKLE in records else None
 
 
 def _find_directory(image: FileImage) -> tuple[int, int, int]:

@@ -11,13 +11,14 @@ from graphfeed_protos.errors import LoadError
 
 from ...limits import MAX_FIELDS
 from ...progress import Progress
+from ..apart import read_apart
+from ..chunks import Table, add_sized, rows_at_once
 from ..layouts import Layout, add_parts
 from ..layouts.rows import PYTHON_REMEDY, listed
 from ..layouts.top_level import FEW_KEYS, LayoutError
 from ..samples import FEW_PARTS, Sink
 from .hdf5_file import Hdf5File, Node
-from .names import in_order, series_of
-from .sized import add_sized
+from .names import check_no_splits, in_order, series_of
 
 Tree = dict[str, Any]  # as `Hdf5File.tree` gives it
 _ABOUT_THE_FILE = re.compile(r"(?i)_*(meta(data)?|info|config|stats|statistics)_*")
@@ -28,6 +29,10 @@ def is_hdf5(head: bytes) -> bool:
 
 
 def read_hdf5(path: Path, sink: Sink, progress: Progress, *, trusts: bool = False) -> None:
+    read_apart(partial(_read_here, trusts=trusts), path, sink, progress)
+
+
+def _read_here(path: Path, sink: Sink, progress: Progress, *, trusts: bool) -> None:
     file = Hdf5File(path, progress, trusts=trusts)
     with file.opened() as root:
         _Reader(file).add_root(root, sink)
@@ -53,13 +58,19 @@ class _Reader:
         _warn_of(left_out, sink)
         if "pandas_type" in file.attributes(group):
             raise LoadError(f"{group.path}: it is a table in pandas's own layout.\nSave it with to_parquet.")
-        names = file.names(group)
+        check_no_splits(names := file.names(group), "groups or datasets")
         first = [file.child(group, name) for name in names[:FEW_KEYS]]
         groups = [each for each in first if each.is_group]
         if len(names) == len(groups) == 1 and (not _is_id(names[0]) or self._holds_ids(groups[0])):
             self._add_group(groups[0], [], sink)  # as /data, or ANI-1's /gdb11_s01
         elif len(names) > MAX_FIELDS or self._are_samples(groups, len(first), sink):
             self._add(self._entries(group, names, groups, sink), sink)
+        elif sink.many_files and self._are_alike(groups, len(first)):
+            sink.warn(
+                f"each file was read as one sample, whose fields are its groups ({listed(names)}). "
+                "If they are samples, or hold columns, read the files in a FILE.py:NAME source."
+            )
+            self._add([self._read(group)], sink)
         elif names:
             self._add_tree(file.tree(group), sink)
 
@@ -70,8 +81,7 @@ class _Reader:
         groups = [each for each in groups if not _ABOUT_THE_FILE.fullmatch(each.name)]
         if len(groups) > FEW_PARTS or (groups and all(_is_id(each.name) for each in groups)):
             return True
-        fields = [set(self._file.names(each)) for each in groups]
-        if sink.many_files or len(groups) < 2 or 2 * len(set.intersection(*fields)) < max(map(len, fields)):
+        if sink.many_files or not self._are_alike(groups, len(groups)):
             return False
         sink.warn(
             f"each of its groups ({listed(each.name for each in groups)}) was read as one sample. "
@@ -79,19 +89,34 @@ class _Reader:
         )
         return True
 
+    def _are_alike(self, groups: list[Node], entries: int) -> bool:
+        fields = [set(self._file.names(each)) for each in groups if not _ABOUT_THE_FILE.fullmatch(each.name)]
+        return (
+            len(fields) > 1
+            and 2 * len(groups) >= entries
+            and 2 * len(set.intersection(*fields)) >= max(map(len, fields))
+        )
+
     def _holds_ids(self, group: Node) -> bool:
         names = self._file.names(group)[:FEW_KEYS]
         return bool(names) and all(_is_id(name) and self._file.child(group, name).is_group for name in names)
 
-    def _are_collections(self, groups: list[Node]) -> bool:
+    def _are_collections(self, groups: list[Node], sink: Sink) -> bool:
         """As a molecule with a group for each conformer. A pair of graphs has the same few names in each sample."""
         if not groups or not all(map(self._holds_ids, groups)):
             return False
         names = {tuple(self._file.names(each)) for each in groups}
-        return len(names) > 1 or len(names.pop()) > FEW_PARTS
+        if len(names) > 1 or len(same := names.pop()) > FEW_PARTS:
+            return True
+        if len(same) > 2:
+            sink.warn(
+                f"each group has the same subgroups ({listed(same)}), which were read as its fields. "
+                "If each of them is a sample, read the file in a FILE.py:NAME source."
+            )
+        return False
 
     def _entries(self, group: Node, names: list[str], first_groups: list[Node], sink: Sink) -> Iterator[Any]:
-        file, are_collections = self._file, self._are_collections(first_groups)
+        file, are_collections = self._file, self._are_collections(first_groups, sink)
         are_groups = 2 * len(first_groups) >= min(len(names), FEW_KEYS)
         left_out = []
         for name in in_order(names):
@@ -99,7 +124,9 @@ class _Reader:
             if node.is_group != are_groups or _ABOUT_THE_FILE.fullmatch(name):
                 left_out.append(name)
             elif are_collections:
-                yield from (self._read(file.child(node, inner)) for inner in in_order(file.names(node)))
+                shared = file.attributes(node)
+                for inner in map(partial(file.child, node), in_order(file.names(node))):
+                    yield shared | self._read(inner) if inner.is_group else self._read(inner)
             else:
                 yield self._read(node)
         _warn_of(left_out, sink)
@@ -109,8 +136,9 @@ class _Reader:
         layout, datasets = Layout.of(sink), dict(_datasets_in(tree))
         if not datasets:
             return
+        counts = {name: value for name, value in tree.items() if has(name, Role.NODE_COUNT) and sink.many_files}
         try:
-            layout.samples_in({name: self._file.stand_in(each) for name, each in datasets.items()}, True)
+            layout.samples_in(counts | {name: self._file.stand_in(each) for name, each in datasets.items()}, True)
         except LayoutError as error:
             problem = str(error).partition("\n")[0]
             raise LoadError(f"{problem}\nSave a group for each sample, {PYTHON_REMEDY}") from None
@@ -119,20 +147,23 @@ class _Reader:
         elif layout.found_at is not None:
             self._add((self._read(datasets[name]) for name in in_order(datasets)), sink)
         else:
-            self._add(self._rows(tree), sink)
+            shapes = [self._file.stand_in(each) for each in datasets.values()]
+            step = rows_at_once(len(shapes[0]), sum(each.nbytes for each in shapes))
+            for table in self._tables(tree, min(step, *map(self._file.most_rows, datasets.values()))):
+                sink.add(table)
 
     def _read(self, value: Any) -> Any:
         if type(value) is Node:
             return self._read(self._file.tree(value)) if value.is_group else self._file.whole(value)
         return {name: self._read(item) for name, item in value.items()} if type(value) is dict else value
 
-    def _rows(self, tree: Tree) -> Iterator[Tree]:
+    def _tables(self, tree: Tree, step: int) -> Iterator[Table]:
         columns = {
-            name: self._file.rows(value) if type(value) is Node else self._rows(value)
+            name: self._file.rows(value, step) if type(value) is Node else self._tables(value, step)
             for name, value in tree.items()
             if any(_datasets_in({name: value}))
         }
-        return (dict(zip(columns, row)) for row in zip(*columns.values()))
+        return (Table(dict(zip(columns, parts)), len(parts[0])) for parts in zip(*columns.values()))
 
     def _add(self, samples: Iterable[Any], sink: Sink) -> None:
         add_sized(sink, ((sample, self._file.take_bytes()) for sample in samples))
@@ -151,10 +182,11 @@ def _datasets_in(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Node]]:
 
 
 def _split_groups(entries: list[Node]) -> dict[str, Node]:
-    """/train and /test. A lone `test_molecule` among samples is none."""
+    """/train and /test. A lone `test_molecule`, or `val` among the amino acids, is none."""
     groups = {each.name: each for each in entries if each.is_group and split_in(each.name)}
     are_splits = len(set(map(split_in, groups))) > 1 or any(has(name, Role.SPLIT) for name in groups)
-    return groups if are_splits else {}
+    others = [each for each in entries if each.is_group and not _ABOUT_THE_FILE.fullmatch(each.name)]
+    return groups if are_splits and (len(groups) > 1 or len(others) <= 2) else {}
 
 
 def _split_columns(entries: list[Node]) -> dict[str, Tree]:

@@ -20,13 +20,15 @@ from graphfeed_protos.text import printable
 from ...limits import MAX_FIELDS, MAX_NESTING
 from ...memory import require_unless_small, size_text
 from ...progress import Progress
+from ..apart import allow_time_for, note_place
+from ..chunks import JoinedTensors
 from ..extras import library
 from ..pt import NeedsTrustError
 from ..samples import CHUNK_SAMPLES, TensorArray, damaged
 
 _MOST_LINKS = 16  # on the way to one object, as in HDF5 itself
 _FREE_BYTES, _BEST_COMPRESSION = 16 << 20, 10_000  # gzip reaches 1,032
-_SLICE_BYTES, _RAGGED_ROWS = 1 << 20, 64
+_RAGGED_ROWS, _MOST_RAGGED_BYTES = 64, 1 << 30
 
 
 @dataclass(slots=True)
@@ -114,28 +116,36 @@ class Hdf5File:
     def whole(self, dataset: Node) -> Any:
         with self._reading(dataset):
             shape, dtype = dataset.id.shape, dataset.id.dtype
-            self._note_read(math.prod(shape or ()) * dtype.itemsize)
+            self._note_read(math.prod(shape or ()) * dtype.itemsize, dtype)
             if shape is None or dtype.kind not in "iuf" or dtype.metadata or not dtype.isnative:
                 return self._plain(self._h5py.Dataset(dataset.id)[()])
             array = TensorArray(shape, dtype)
             dataset.id.read(self._h5py.h5s.ALL, self._h5py.h5s.ALL, array)
             return array
 
-    def rows(self, dataset: Node) -> Iterator[Any]:
-        """Read in slices."""
+    def most_rows(self, dataset: Node) -> int:
+        """To read at once, where nothing says how long they are."""
+        with self._reading(dataset):
+            return _RAGGED_ROWS if dataset.id.dtype.hasobject else CHUNK_SAMPLES
+
+    def rows(self, dataset: Node, step: int) -> Iterator[list[Any] | JoinedTensors]:
+        """So many at a time."""
         with self._reading(dataset):
             column = self._h5py.Dataset(dataset.id)
             row_bytes = math.prod(column.shape[1:]) * column.dtype.itemsize
-            step = min(max(_SLICE_BYTES // max(row_bytes, 1), 1), 16 * CHUNK_SAMPLES)
-            if column.dtype.hasobject:  # nothing says how long its rows are
-                step = min(step, _RAGGED_ROWS)
-            elif column.chunks:  # or each would be unpacked many times
-                step += -step % column.chunks[0]
+            in_chunk = column.chunks[0] if column.chunks and not column.dtype.hasobject else 1
+            held = column[:0]
         for start in range(0, len(column), step):
             with self._reading(dataset):
-                self._note_read(min(step, len(column) - start) * row_bytes)
-                rows = self._rows_of(column[start : start + step])
-            yield from rows
+                if (first := start + len(held)) < min(start + step, len(column)):
+                    end = start + step + -(start + step) % in_chunk  # or each chunk would be unpacked many times
+                    self._note_read((min(end, len(column)) - first) * row_bytes, column.dtype)
+                    more = column[first:end]
+                    held = np.concatenate([held, more], dtype=more.dtype) if len(held) else more
+                rows, held = held[:step], held[step:]
+                is_plain = rows.dtype.kind in "biufc"
+                some = JoinedTensors.of_rows(self._plain(rows)) if is_plain else self._rows_of(rows)
+            yield some
 
     def stand_in(self, dataset: Node) -> np.ndarray:
         """An array of its shape and kind that takes no memory."""
@@ -195,8 +205,9 @@ class Hdf5File:
             for place in (name, str(self._path.parent / name)):  # a cache or a shared server cannot see HDF5 open it
                 sys.audit("open", place, "r", os.O_RDONLY)
 
-    def _note_read(self, count: int) -> None:
-        require_unless_small(count)
+    def _note_read(self, count: int, dtype: np.dtype) -> None:
+        require_unless_small(2 * count)  # here, and in the server
+        allow_time_for(count + min(self._size, _MOST_RAGGED_BYTES) * dtype.hasobject)
         self._bytes += count
         self._progress.read(counted := min(count, self._unread))
         self._unread -= counted
@@ -228,6 +239,8 @@ class Hdf5File:
 
     @contextlib.contextmanager
     def _reading(self, node: Node | None = None) -> Iterator[None]:
+        if node:
+            note_place(f"{node.parent.name if node.parent else ''}/{node.name}")
         try:
             yield
         except (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError) as error:

@@ -11,11 +11,13 @@ from graphfeed_protos.errors import LoadError
 
 from ...memory import require_unless_small
 from ...progress import Progress
+from ..apart import chunks_from, note_place
+from ..chunks import add_sized
 from ..extras import library
 from ..layouts.rows import listed
 from ..pt import loads
 from ..samples import Sink, damaged
-from .names import in_order
+from .names import check_no_splits, in_order
 
 _MAGIC = b"\xde\xc0\xef\xbe"
 _COUNT = re.compile(rb"_*(len|length|size|count|(n|num)[_-]?(samples|examples|entries))_*")
@@ -30,6 +32,15 @@ def is_lmdb(head: bytes) -> bool:
 
 def sample_values(path: Path, sink: Sink, progress: Progress) -> Iterator[tuple[str, bytes]]:
     """Each with its key, as a message shows it."""
+    for entries in chunks_from(_add_entries, path, sink, progress):
+        yield from entries
+
+
+def _add_entries(path: Path, sink: Sink, progress: Progress) -> None:
+    add_sized(sink, ((entry, len(entry[1])) for entry in _entries(path, sink, progress)))
+
+
+def _entries(path: Path, sink: Sink, progress: Progress) -> Iterator[tuple[str, bytes]]:
     keys = _keys(path, progress)
     counts = list(filter(_COUNT.fullmatch, keys))
     keys = _sample_keys([key for key in keys if key not in counts and not _BOOKKEEPING.fullmatch(key)], sink)
@@ -42,10 +53,11 @@ def sample_values(path: Path, sink: Sink, progress: Progress) -> Iterator[tuple[
         with _opened(path) as transaction:
             size = 0
             while at < len(keys) and size < _BYTES_PER_OPENING:
+                note_place(f"the key {(shown := _shown(keys[at]))}")
                 if (value := transaction.get(keys[at])) is None:
-                    raise damaged(f"the key {_shown(keys[at])} is listed, but cannot be found")
+                    raise damaged(f"the key {shown} is listed, but cannot be found")
                 require_unless_small(2 * len(value))
-                yield _shown(keys[at]), value
+                yield shown, value
                 size, at = size + len(value), at + 1
         progress.read(min(size, unread))
         unread -= min(size, unread)
@@ -69,6 +81,7 @@ def _opened(path: Path) -> Iterator[Any]:
 
 def _keys(path: Path, progress: Progress) -> list[bytes]:
     keys: list[bytes] = []
+    note_place("its list of keys")
     while True:
         with _opened(path) as transaction:
             count, cursor = transaction.stat(None)["entries"], transaction.cursor()
@@ -96,7 +109,8 @@ def _sample_keys(keys: list[bytes], sink: Sink) -> list[bytes]:
             sink.warn(f"the keys that are no numbers are left out: {listed(others)}.")
         return sorted(numbered, key=int)
     if all(key.decode(errors="replace").isprintable() for key in keys):
-        return [name.encode("latin1") for name in in_order(key.decode("latin1") for key in keys)]
+        check_no_splits(names := [key.decode("latin1") for key in keys], "keys")
+        return [name.encode("latin1") for name in in_order(names)]
     if len(set(map(len, keys))) > 1:
         sink.warn("its keys are neither numbers nor text, so the samples are in the order of the keys' bytes.")
         return keys

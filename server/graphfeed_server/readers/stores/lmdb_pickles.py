@@ -13,6 +13,7 @@ from graphfeed_protos.errors import LoadError
 
 from ...memory import OutOfMemoryError
 from ...progress import Progress
+from ..chunks import Sized
 from ..pt import NeedsTrustError
 from ..pt.pickle_scan import PickleScanner
 from ..pt.unpickle import unpickle
@@ -21,7 +22,6 @@ from ..python.user_code import add_likely_homes, sample_from
 from ..samples import BadSample, Sink
 from .lmdb_file import sample_values
 from .lmdb_folders import add_shards, holds_shards, is_environment
-from .sized import Sized
 
 _SUFFIX = ".lmdb"
 _SCANNED_AT_ONCE = 1 << 18

@@ -1,8 +1,9 @@
 """Rows of tables: Parquet, Arrow, CSV and Hugging Face's folders."""
 
 from ..format import Format
+from ..text import PACKINGS
 from .arrow_files import ARROW_MAGIC, PARQUET_MAGIC, read_arrow, read_parquet
-from .csv_file import read_csv
+from .csv_file import SUFFIXES, read_csv
 from .hugging_face import is_parquet_folder, is_saved_folder, read_parquet_folder, read_saved_folder
 
 FORMATS = (
@@ -13,7 +14,7 @@ FORMATS = (
         (".arrow", ".arrows", ".feather", ".ipc"),
         lambda head: head.startswith(ARROW_MAGIC),
     ),
-    Format(".csv, .tsv", read_csv, (".csv", ".tsv"), packings=(".gz", ".bz2", ".xz", ".zst")),
+    Format(".csv, .tsv", read_csv, SUFFIXES, packings=PACKINGS),
     Format("save_to_disk folders", read_saved_folder, is_folder=is_saved_folder),
     Format("folders of Parquet splits", read_parquet_folder, is_folder=is_parquet_folder),
 )

@@ -10,12 +10,14 @@ from graphfeed_protos.text import printable
 
 from ...memory import require_unless_small
 from ...progress import Progress
+from ..chunks import Table, rows_at_once
 from ..extras import library
-from ..samples import CHUNK_SAMPLES, Sink, damaged
+from ..layouts import Layout
+from ..samples import Sink, damaged
+from .other_columns import named_ranges, partition_values
 
 PARQUET_MAGIC, ARROW_MAGIC = b"PAR1", b"ARROW1"
 _OLD_FEATHER_MAGIC = b"FEA1"
-_CHUNK_BYTES = 8 << 20
 _READ_BYTES = 1 << 20
 
 
@@ -32,6 +34,7 @@ class _Position:
 
     def __init__(self, size: int, progress: Progress) -> None:
         self.size, self.row = size, 0
+        self.ranges: dict[str, range] = {}  # the columns that only its metadata has
         self._progress, self._counted = progress, 0
 
     def reach(self, share: float) -> None:
@@ -40,14 +43,16 @@ class _Position:
 
 
 def _read(path: Path, sink: Sink, progress: Progress, batches_of: Callable[[Any, _Position], Iterator[Any]]) -> None:
-    pa = library("pyarrow", "arrow")
+    pa, partitions = library("pyarrow", "arrow"), partition_values(path, Layout.of(sink))
     with path.open("rb") as opened:  # by Python, whose errors name the file, and which takes any name
         for samples in _chunks(batches_of, opened, _Position(path.stat().st_size, progress)):
+            for name, value in partitions.items():
+                samples.columns.setdefault(name, [value] * len(samples))
             sink.add(samples)
     pa.default_memory_pool().release_unused()
 
 
-def _chunks(batches_of: Callable[..., Iterator[Any]], opened: Any, position: _Position) -> Iterator[list[Any]]:
+def _chunks(batches_of: Callable[..., Iterator[Any]], opened: Any, position: _Position) -> Iterator[Table]:
     import pyarrow as pa
 
     from .arrow_rows import samples_of
@@ -55,9 +60,12 @@ def _chunks(batches_of: Callable[..., Iterator[Any]], opened: Any, position: _Po
     try:
         for batch in batches_of(opened, position):
             batch.validate(full=True)  # pyarrow trusts a file's offsets, and would read outside its buffers
-            step = _rows_at_once(batch.num_rows, batch.get_total_buffer_size())
+            step = rows_at_once(batch.num_rows, batch.get_total_buffer_size())
             for start in range(0, batch.num_rows, step):
-                yield (samples := samples_of(batch.slice(start, step)))
+                samples = samples_of(batch.slice(start, step))
+                for name, values in position.ranges.items():
+                    samples.columns.setdefault(name, list(values[position.row : position.row + len(samples)]))
+                yield samples
                 position.row += len(samples)
     except pa.ArrowNotImplementedError as error:
         raise LoadError(
@@ -72,22 +80,18 @@ def _chunks(batches_of: Callable[..., Iterator[Any]], opened: Any, position: _Po
     position.reach(1)
 
 
-def _rows_at_once(rows: int, size: int) -> int:
-    return min(max(_CHUNK_BYTES * rows // max(size, 1), 1), CHUNK_SAMPLES)
-
-
 def _parquet_batches(opened: Any, position: _Position) -> Iterator[Any]:
     parquet = library("pyarrow.parquet", "arrow")
     file = parquet.ParquetFile(opened, buffer_size=_READ_BYTES, pre_buffer=False, page_checksum_verification=True)
     metadata = file.metadata
-    row_bytes = 0
+    row_bytes, position.ranges = 0, named_ranges(file.schema_arrow, lambda: metadata.num_rows)
     for number in range(metadata.num_row_groups):
         group = metadata.row_group(number)  # its `column` ends the process if the file is damaged there
         # Its own size is that of the encoded values, where a run of equal ones takes almost none. So a row is tried.
         if group.num_rows and not row_bytes:
             row_bytes = sum(row.nbytes for row in islice(file.iter_batches(1, [number], use_threads=False), 1))
         size = max(group.total_byte_size, row_bytes * group.num_rows)
-        step = _rows_at_once(group.num_rows, size)
+        step = rows_at_once(group.num_rows, size)
         require_unless_small(size * step // max(group.num_rows, 1))
         for batch in file.iter_batches(step, row_groups=[number], use_threads=False):
             yield batch
@@ -104,6 +108,8 @@ def _arrow_batches(opened: Any, position: _Position) -> Iterator[Any]:
     elif head.startswith(ARROW_MAGIC):
         file = ipc.open_file(opened)
         require_unless_small(position.size // max(file.num_record_batches, 1))
+        batches = map(file.get_batch, range(file.num_record_batches))
+        position.ranges = named_ranges(file.schema, lambda: sum(map(len, batches)))
         for number in range(file.num_record_batches):
             yield file.get_batch(number)
             position.reach((number + 1) / file.num_record_batches)

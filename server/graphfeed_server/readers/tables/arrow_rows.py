@@ -12,16 +12,17 @@ import pyarrow.compute as pc
 from graphfeed_protos.errors import LoadError
 from graphfeed_protos.text import printable
 
+from ..chunks import JoinedTensors, Table
 from ..samples import TensorArray
 
 _IN_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _PANDAS_INDEX = "__index_level_0__"  # an index that has no name
 
 
-def samples_of(batch: pa.RecordBatch) -> list[dict[str, Any]]:
+def samples_of(batch: pa.RecordBatch) -> Table:
     kept = [at for at, field in enumerate(batch.schema) if not _is_row_number(field)]
     names = [batch.schema.field(at).name for at in kept]
-    return _dicts(names, [_values(batch.column(at), as_tensors=True) for at in kept], batch.num_rows)
+    return _table(names, [_values(batch.column(at), as_tensors=True) for at in kept], batch.num_rows)
 
 
 def _is_row_number(field: pa.Field) -> bool:
@@ -29,14 +30,14 @@ def _is_row_number(field: pa.Field) -> bool:
     return field.name == _PANDAS_INDEX and pa.types.is_integer(field.type)
 
 
-def _dicts(names: list[str], columns: list[list[Any]], count: int) -> list[Any]:
+def _table(names: list[str], columns: list[Any], count: int) -> Table:
     if len(set(names)) < len(names):
         twice = Counter(names).most_common(1)[0][0]
         raise LoadError(f"two columns are named {printable(twice)}.\nRename one, and save the file again.")
-    return list(map(dict, map(zip, repeat(names), zip(*columns) if columns else repeat((), count))))
+    return Table(dict(zip(names, columns)), count)
 
 
-def _values(array: pa.Array, *, as_tensors: bool) -> list[Any]:
+def _values(array: pa.Array, *, as_tensors: bool) -> Any:
     """One for each item. A Python list holds no tensors, because the store would make a field of each."""
     array = _decoded(array)
     if pa.types.is_floating(array.type):
@@ -45,7 +46,8 @@ def _values(array: pa.Array, *, as_tensors: bool) -> list[Any]:
         return [None if value is None else int(value) for value in array.to_pylist()]
     if pa.types.is_struct(array.type):
         columns = [_values(child, as_tensors=as_tensors) for child in array.flatten()]
-        return _with_nones(_dicts([field.name for field in array.type], columns, len(array)), array)
+        table = _table([field.name for field in array.type], columns, len(array))
+        return table if as_tensors and not array.null_count else _with_nones(list(table), array)
     if _is_list(array.type):
         return (_tensors(array) if as_tensors else None) or _lists(array)
     if isinstance(array.type, pa.FixedShapeTensorType):
@@ -81,7 +83,7 @@ def _lists(array: pa.Array) -> list[Any]:
     return _with_nones([items[start:end] for start, end in pairwise(_bounds(_lengths(array)).tolist())], array)
 
 
-def _tensors(array: pa.Array) -> list[Any] | None:
+def _tensors(array: pa.Array) -> list[Any] | JoinedTensors | None:
     """None unless the lists hold numbers. A row that is ragged, or has a null that cannot be NaN, stays a list."""
     items, starts = array, np.arange(len(array) + 1)  # where each row's items start, at the level that is reached
     dims: list[np.ndarray] = []
@@ -101,11 +103,12 @@ def _tensors(array: pa.Array) -> list[Any] | None:
     if items.null_count and not pa.types.is_floating(items.type):
         is_odd[_rows_with(_nulls(items), starts)] = True
 
-    sizes = np.where(is_odd, 0, dims)
+    sizes, flat = np.where(is_odd, 0, dims), _numbers(items)
+    if not is_odd.any() and sizes[:known_rank].all():
+        return JoinedTensors(flat, sizes.T)
     shapes: list[Sequence[int]] = list(zip(*sizes.tolist()))
     for row in np.flatnonzero(~sizes[:known_rank].all(0)).tolist():
         shapes[row] = shapes[row][: shapes[row].index(0) + 1]  # as torch.tensor([]), which torch.cat joins to any shape
-    flat = _numbers(items)
     tensors = list(map(TensorArray, shapes, repeat(flat.dtype), repeat(flat), (starts * flat.itemsize).tolist()))
     if len(odd := np.flatnonzero(is_odd)):
         for row, value in zip(odd.tolist(), _lists(array.take(odd))):

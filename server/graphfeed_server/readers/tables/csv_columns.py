@@ -1,9 +1,10 @@
-"""Gives each column of a CSV file one type, from all of its cells."""
+"""Gives each column of a CSV file one type, from all of its cells, and from those of the other files of a glob."""
 
 import math
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import cache
 from operator import attrgetter
 from typing import Any
 
@@ -38,6 +39,8 @@ _INTEGERS = {"integer", "long"}
 _POINTS, _COMMAS = {"point", "point_or_thousands"}, {"comma", "comma_or_thousands"}
 _NUMBERS = _INTEGERS | {"huge", "float", "missing"}  # with either decimal mark
 
+_PLAIN_NUMBERS = _POINTS | {"integer", "missing", "float"}
+
 Converter = Callable[[Sequence[str]], Sequence[Any]]
 
 
@@ -47,6 +50,12 @@ def kind_of(cell: str) -> str:
 
 def _kinds_of(cells: Sequence[str]) -> list[str]:
     return list(map(attrgetter("lastgroup"), map(_CELL.fullmatch, cells)))
+
+
+@cache
+def _line_of_another_kind(kinds: frozenset[str]) -> re.Pattern[str]:
+    cell = "|".join(pattern for kind, pattern in _KINDS.items() if kind in kinds)
+    return re.compile(f"^(?!(?:{cell})$)", re.ASCII | re.MULTILINE)
 
 
 class Column:
@@ -60,12 +69,24 @@ class Column:
         if "text" in self._first and self._is_mostly_text():  # no later cell can change that
             return
         self.is_blank = self.is_blank and not "".join(cells).strip()
+        if self._adds_no_kind(cells):
+            return
         kinds = _kinds_of(cells)
         if "long" in kinds:
             kinds = ["huge" if kind == "long" and abs(int(cell)) >> 63 else kind for kind, cell in zip(kinds, cells)]
         self._counts.update(kinds)
         for kind in self._counts.keys() - self._first.keys():
             self._first[kind] = lines[kinds.index(kind)], cells[kinds.index(kind)]
+
+    def _adds_no_kind(self, cells: Sequence[str]) -> bool:
+        """One search through all the cells, in a column of plain numbers."""
+        kinds = frozenset(self._first)
+        if not kinds or not kinds <= _PLAIN_NUMBERS or (text := "\n".join(cells)).count("\n") >= len(cells):
+            return False
+        if is_same := not _line_of_another_kind(kinds).search(text):
+            missing = sum(map(frozenset(_MISSING).__contains__, cells))
+            self._counts.update(missing=missing, integer=len(cells) - missing)
+        return is_same
 
     @property
     def is_integer(self) -> bool:
@@ -76,27 +97,35 @@ class Column:
         """Beyond doubt: 12,5 or 0,125."""
         return "comma" in self._first and self._first.keys() <= _NUMBERS | _COMMAS
 
-    def converter(self, separator: str, file_has_decimal_commas: bool, warn: Callable[[str], None]) -> Converter:
+    def plain_kinds(self, separator: str, file_has_decimal_commas: bool, warn: Callable[[str], None]) -> set[str]:
+        """Those of its cells, whichever way this file writes numbers."""
         kinds = set(self._first)
-        if self.is_integer:
+        if kinds <= _NUMBERS | _POINTS:
+            if file_has_decimal_commas and kinds & _POINTS == {"point_or_thousands"}:
+                raise self._ambiguous("point_or_thousands")
+        elif kinds <= _NUMBERS | _COMMAS and separator == ";":  # elsewhere, 8,20 is as likely a list of two labels
+            if not file_has_decimal_commas:
+                raise self._ambiguous("comma_or_thousands")
+        elif not kinds <= {"boolean", "missing"}:
+            if doubt := self._doubt():
+                warn(doubt)
+            return {"text"}
+        return {"float" if kind in _POINTS | _COMMAS else kind for kind in kinds}
+
+    def converter(self, kinds: set[str]) -> Converter:
+        """For the `plain_kinds` that it has in any file."""
+        if kinds <= _INTEGERS:
             return lambda cells: list(map(int, cells))
         if kinds == {"boolean"}:
             return lambda cells: ["t" in cell.lower() for cell in cells]
         if kinds == {"boolean", "missing"}:
             return lambda cells: [{"true": 1.0, "false": 0.0}.get(cell.strip().lower(), math.nan) for cell in cells]
-        if kinds <= _INTEGERS | {"huge", "missing"} and kinds & {"long", "huge"}:
-            return _as_text  # ids, whose last digits a float would lose
-        if kinds <= _NUMBERS | _POINTS:
-            if file_has_decimal_commas and kinds & _POINTS == {"point_or_thousands"}:
-                raise self._ambiguous("point_or_thousands")
-            return _floats if "missing" in kinds else lambda cells: list(map(float, cells))
-        if kinds <= _NUMBERS | _COMMAS and separator == ";":  # elsewhere, 8,20 is as likely a list of two labels
-            if not file_has_decimal_commas:
-                raise self._ambiguous("comma_or_thousands")
+        are_ids = "float" not in kinds and kinds & {"long", "huge"}  # whose last digits a float would lose
+        if are_ids or not kinds <= _NUMBERS:
+            return _as_text
+        if self._first.keys() & _COMMAS:
             return lambda cells: _floats([cell.replace(",", ".") for cell in cells])
-        if doubt := self._doubt():
-            warn(doubt)
-        return _as_text
+        return _floats if "missing" in self._first else lambda cells: list(map(float, cells))
 
     def _is_mostly_text(self) -> bool:
         return 2 * (self._counts["text"] + self._counts["boolean"]) > self._counts.total() - self._counts["missing"]

@@ -1,51 +1,86 @@
 """Reads CSV and TSV files. It takes two passes, because the last row can change the type of a column."""
 
+import contextlib
 import re
-from collections import Counter
-from collections.abc import Callable, Iterator
-from itertools import pairwise, repeat
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphfeed_protos.errors import LoadError
 from graphfeed_protos.text import printable
 
 from ...progress import Progress
+from ..chunks import Table
+from ..format import suffix_of
 from ..json_file import read_json
+from ..layouts import Layout
+from ..places import head_of
 from ..samples import Sink
 from ..text import excerpt
 from .csv_columns import Column, Converter, kind_of
 from .csv_rows import Chunk, Rows
 
+SUFFIXES = (".csv", ".tsv")
 Warn = Callable[[str], None]
 _JSON_OBJECTS = re.compile(rb'[\s\[]*\{\s*"')
 _TOTALS = re.compile(r"(?i)\s*(grand )?(totals?|sum|mean|average):?\s*")
 _INDEX = "index"  # pandas' own name for an index that has none
 
 
+class _Survey(NamedTuple):
+    """Of one file: each field's column with its number, and the kinds of its cells."""
+
+    columns: dict[str, tuple[int, Column]]
+    kinds: dict[str, set[str]]
+    warnings: list[str]
+
+
 def read_csv(path: Path, sink: Sink, progress: Progress) -> None:
-    def warn(message: str) -> None:
-        sink.warn(f"{printable(path.name)}, {message}")
+    if _is_json(path):
+        return read_json(path, sink, progress)
+    layout = Layout.of(sink)
+    if __name__ not in layout.found_in_files:
+        layout.found_in_files[__name__] = _survey_all(layout.files if layout.many_files else [], progress)
+    surveys, everywhere = layout.found_in_files[__name__]
+    survey = surveys.pop(path, None) or _survey(path, progress)
+    for warning in survey.warnings:
+        sink.warn(f"{printable(path.name)}, {warning}")
+    fields = {
+        name: (at, column.converter(survey.kinds[name] | everywhere[name]))
+        for name, (at, column) in survey.columns.items()
+    }
+    for chunk in Rows(path, progress).chunks():
+        sink.add(_samples(chunk, fields))
 
-    with path.open("rb") as file:
-        if _JSON_OBJECTS.match(file.peek(32)):  # it would pass for a table
-            return read_json(path, sink, progress)
-        rows = Rows(file, path)
-        _check_header(rows, warn)
-        fields = _fields(rows, _survey(rows, _counted(rows, file, progress), warn), warn)
-    with path.open("rb") as file:
-        for chunk in _counted(Rows(file, path), file, progress):
-            if samples := _samples(chunk, fields):
-                sink.add(samples)
+
+def _is_json(path: Path) -> bool:
+    """It would pass for a table."""
+    return bool(_JSON_OBJECTS.match(head_of(path)))
 
 
-def _counted(rows: Rows, file: Any, progress: Progress) -> Iterator[Chunk]:
-    """Each pass stands for half of the file."""
-    counted = 0
-    for chunk in rows.chunks():
-        before, counted = counted, file.tell() // 2
-        progress.read(counted - before)
-        yield chunk
+def _survey_all(files: Sequence[Path], progress: Progress) -> tuple[dict[Path, _Survey], dict[str, set[str]]]:
+    """Also each column's kinds in any of them. What is wrong with a file is said when its turn comes."""
+    surveys, everywhere = {}, defaultdict[str, set[str]](set)
+    for path in files:
+        with contextlib.suppress(LoadError, OSError):
+            if suffix_of(path) in SUFFIXES and not _is_json(path):
+                surveys[path] = _survey(path, progress)
+                for name, kinds in surveys[path].kinds.items():
+                    everywhere[name] |= kinds
+    return surveys, everywhere
+
+
+def _survey(path: Path, progress: Progress) -> _Survey:
+    rows, warnings = Rows(path, Progress()), list[str]()
+    _check_header(rows, warnings.append)
+    every = _columns(rows, progress, warnings.append)
+    columns, has_commas = _named(rows, every), rows.separator == ";" and any(each.has_decimal_commas for each in every)
+    kinds = {
+        name: column.plain_kinds(rows.separator, has_commas, warnings.append) for name, (_, column) in columns.items()
+    }
+    return _Survey(columns, kinds, warnings)
 
 
 def _check_header(rows: Rows, warn: Warn) -> None:
@@ -65,9 +100,10 @@ def _check_header(rows: Rows, warn: Warn) -> None:
         warn(f"{place}: it is taken as the header, and the text above it is left out. Remove that text to confirm.")
 
 
-def _survey(rows: Rows, chunks: Iterator[Chunk], warn: Warn) -> list[Column]:
+def _columns(rows: Rows, progress: Progress, warn: Warn) -> list[Column]:
     columns, last, joined = list(map(Column, rows.names)), None, None
-    for chunk in chunks:
+    for chunk in rows.chunks():
+        progress.tick()
         for column, cells in zip(columns, zip(*chunk.rows)):
             column.survey(cells, chunk.lines)
         last = (chunk.lines[-1], chunk.rows[-1][0]) if chunk.rows else last
@@ -88,9 +124,7 @@ def _joined_by_quotes(chunk: Chunk) -> int | None:
     return next(suspects, None)
 
 
-def _fields(rows: Rows, columns: list[Column], warn: Warn) -> dict[str, tuple[int, Converter]]:
-    """Each name, with its column's number and its type."""
-    has_decimal_commas = rows.separator == ";" and any(column.has_decimal_commas for column in columns)
+def _named(rows: Rows, columns: list[Column]) -> dict[str, tuple[int, Column]]:
     fields = {}
     for at, column in enumerate(columns):
         if not column.name:
@@ -102,14 +136,16 @@ def _fields(rows: Rows, columns: list[Column], warn: Warn) -> dict[str, tuple[in
                     "Name each column, in one header line with nothing above it."
                 )
             column.name = _INDEX
-        fields[column.name] = at, column.converter(rows.separator, has_decimal_commas, warn)
+        fields[column.name] = at, column
     return fields
 
 
-def _samples(chunk: Chunk, fields: dict[str, tuple[int, Converter]]) -> list[Any]:
+def _samples(chunk: Chunk, fields: dict[str, tuple[int, Converter]]) -> Table | list[Any]:
     cells = list(zip(*chunk.rows))
-    columns = [convert(cells[at]) for at, convert in fields.values()] if cells else []
-    samples: list[Any] = list(map(dict, map(zip, repeat(list(fields)), zip(*columns))))
+    table = Table({name: convert(cells[at]) for name, (at, convert) in fields.items() if cells}, len(chunk.rows))
+    if not chunk.bad:
+        return table
+    samples: list[Any] = list(table)
     for at, bad in reversed(chunk.bad):
         samples.insert(at, bad)
     return samples

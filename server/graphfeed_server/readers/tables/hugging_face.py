@@ -17,6 +17,7 @@ from ..format import Reader
 from ..layouts import add_parts
 from ..layouts.rows import listed
 from ..layouts.top_level import PartReaders
+from ..places import head_of, naming
 from ..samples import Sink
 from .arrow_files import read_arrow, read_parquet
 
@@ -109,12 +110,18 @@ def _shards_among(paths: Iterable[Path], folder: Path) -> Iterable[_Shard | None
                 yield _Shard(path.parent.parent, path.parent.name, number, total, path)  # train/data-00000-of-00002
             else:
                 yield _Shard(path.parent, named[1], number, total, path)
-        elif not _SHARD_IN_SPLIT_FOLDER.fullmatch(path.stem):
+        elif not _is_numbered(path):
             yield _Shard(path.parent, path.stem, 0, 1, path) if split_in(path.stem) else None
         elif path.parent == folder:
             yield _Shard(folder, "", int(path.stem), 0, path)
         else:
             yield _Shard(path.parent.parent, path.parent.name, int(path.stem), 0, path)
+
+
+def _is_numbered(path: Path) -> bool:
+    """2020.parquet is a year, unless shards with a leading zero lie beside it."""
+    is_number = bool(_SHARD_IN_SPLIT_FOLDER.fullmatch(path.stem))
+    return is_number and (path.stem[0] == "0" or path.with_stem("1".zfill(len(path.stem))).exists())
 
 
 def _read_shards(folder: Path, shards: list[_Shard], progress: Progress, sink: Sink) -> None:
@@ -136,12 +143,6 @@ def _read_shards(folder: Path, shards: list[_Shard], progress: Progress, sink: S
 
 def _read_files(folder: Path, paths: list[Path], read: Reader, progress: Progress, sink: Sink) -> None:
     for path in paths:
-        try:
-            with path.open("rb") as file:
-                if file.read(32).startswith(b"version https://git-lfs"):
-                    raise LoadError("this is a Git LFS pointer, not the data.\nRun `git lfs pull`.")
+        with naming(path, folder):
+            head_of(path)
             read(path, sink, progress)
-        except LoadError as error:
-            if type(error) is not LoadError:  # the others have their place, or are given one
-                raise
-            raise LoadError(f"{printable(path.relative_to(folder))}: {error}") from None
