@@ -172,6 +172,8 @@ def test_fixed_atoms_keep_their_forces_and_give_a_mask(tmp_path, name):
     atoms = structure(3)
     atoms.set_constraint(FixAtoms([1]))
     (sample,) = read(write(tmp_path / name, [atoms]))
+    if not ase.io.read(tmp_path / name).constraints:
+        pytest.skip("this ASE writes no constraints in this format")
     assert sample["move_mask"].tolist() == [True, False, True]
     assert np.array_equal(sample["forces"], ase.io.read(tmp_path / name).get_forces(apply_constraint=False))
 

@@ -211,6 +211,16 @@ def test_other_types(array, expected):
     assert_equal(column(array), expected)
 
 
+def test_fixed_shape_tensors_that_state_no_permutation():
+    rows = pa.array([list(range(6))] * 2, pa.list_(pa.int64(), 6))
+    path = as_parquet({"a": pa.ExtensionArray.from_storage(pa.fixed_shape_tensor(pa.int64(), [2, 3]), rows)})
+    assert whole(path)["a"].tolist() == [[[0, 1, 2], [3, 4, 5]]] * 2
+
+
+permutes = pytest.mark.skipif(pa.__version__.startswith("15."), reason="this pyarrow writes no permutations")
+
+
+@permutes
 @pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 1, 3)])
 def test_fixed_shape_tensors(order):
     tensors = np.arange(48, dtype="f4").reshape(2, 2, 3, 4).transpose(order)
@@ -218,6 +228,7 @@ def test_fixed_shape_tensors(order):
     assert_holds(whole(path), a=torch.from_numpy(tensors.copy()))
 
 
+@permutes
 def test_a_permutation_with_two_readings_is_saved_contiguous():
     tensors = np.arange(48).reshape(2, 2, 3, 4).transpose(0, 3, 1, 2)
     assert "ascontiguousarray" in refusal(as_parquet({"a": pa.FixedShapeTensorArray.from_numpy_ndarray(tensors)}))

@@ -41,8 +41,7 @@ def _leave_empty(item: Item, context: Context) -> None:
         _fill(item, 0, context)
     elif not (in_type and is_joined and item.leaf.dtype and item.leaf.ndim):
         having = int(np.argmax(context.faults.kept() & ~item.lacking))
-        usual = int(item.key == "move_mask")  # with no constraint, every atom may move
-        remedy = "" if item.leaf.sparse else f"Or pass --fill {item.name}={usual}."
+        remedy = "" if item.leaf.sparse else f"Or pass --fill {item.name}=0."
         problem = f"is missing, but sample {having} has it."
         context.faults.samples(np.flatnonzero(item.lacking), item.name, lambda _: problem, remedy)
 

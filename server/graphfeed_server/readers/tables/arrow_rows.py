@@ -117,8 +117,8 @@ def _tensors(array: pa.Array) -> list[Any] | JoinedTensors | None:
 
 
 def _fixed_shape_tensors(array: pa.Array, *, as_tensors: bool) -> list[Any]:
-    shape, order = array.type.shape, array.type.permutation or None
-    if order and np.argsort(order).tolist() != order:  # from_numpy_ndarray saves the inverse of what Arrow specifies
+    shape, order = array.type.shape, array.type.permutation or list(range(len(array.type.shape)))
+    if np.argsort(order).tolist() != order:  # from_numpy_ndarray saves the inverse of what Arrow specifies
         raise LoadError(
             f"a column's tensors have their dimensions permuted as {order}, which writers mean in two ways.\n"
             "Pass the array through numpy.ascontiguousarray, and save the file again."
