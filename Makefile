@@ -16,7 +16,7 @@ VERSIONS_FOLDER ?= .venv-versions
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo test test-all test-versions test-versions-short test-oldest-readers test-clusters soak lint stubs bench up
+.PHONY: demo test test-all test-versions test-versions-short test-sampling test-oldest-readers test-clusters soak lint stubs bench up
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py $(if $(DATA),"$(DATA)")
@@ -28,7 +28,7 @@ test-all: $(VENV)/.installed-test
 	GRAPHFEED_TEST_ALL=1 $(BIN)/pytest -q -n 2 --dist loadfile $(ARGS)
 
 # The tests that touch other packages. Every environment runs, also after one has failed.
-VERSION_TESTS ?= tests/versions tests/trainers tests/samples tests/batches tests/released tests/rules/test_as_pyg.py
+VERSION_TESTS ?= tests/versions tests/trainers tests/samples tests/batches tests/sampling tests/released tests/rules/test_as_pyg.py
 test-versions: $(VERSIONS:%=$(VERSIONS_FOLDER)/%/.installed)
 	failed=; for name in $(VERSIONS); do \
 	    $(VERSIONS_FOLDER)/$$name/bin/python -m pytest -q -n 2 --dist loadfile $(VERSION_TESTS) $(ARGS) || failed="$$failed $$name"; \
@@ -36,6 +36,10 @@ test-versions: $(VERSIONS:%=$(VERSIONS_FOLDER)/%/.installed)
 
 test-versions-short:
 	$(MAKE) test-versions VERSIONS="oldest middle" VERSION_TESTS=tests/versions
+
+# Against pyg-lib itself, and the example's scores beside those of PyG's loader.
+test-sampling: $(VERSIONS_FOLDER)/sampling/.installed
+	$(<D)/bin/python -m pytest -q -n 2 tests/sampling tests/examples/test_large_graph.py $(ARGS)
 
 # The readers' tests, with the lower bounds of the extras.
 test-oldest-readers: $(VERSIONS_FOLDER)/oldest/.installed

@@ -1,5 +1,6 @@
 """Each reader of another library's format, beside that library handing every sample to Python."""
 
+import gc
 import os
 import sys
 import time
@@ -36,6 +37,7 @@ def run() -> None:
         few, tenth, whole = (_source(name, write, count) for count in (_FEW, _COUNT // 10, _COUNT))
         read(few), _load(few)  # imports, and numba's first compilation
         start, tenths = _load(few)[0], _load(tenth)[0]
+        gc.freeze()  # or each collection would walk all that this process has imported, at the library's cost
         started = time.perf_counter()
         read(whole)
         theirs, (ours, peak, store) = time.perf_counter() - started, _load(whole)

@@ -15,6 +15,7 @@ from graphfeed_common.rank_settings import plan_settings
 from graphfeed_protos import graphfeed_pb2 as pb
 from graphfeed_protos.errors import UsageError, choices
 
+from . import _sampling
 from ._batch.delivery import resolve_device
 from ._batch.session import Counters, Session, warn
 from ._changes.session import ChangingSession, samples_at
@@ -302,6 +303,36 @@ class RemoteGraphDataset(IterableDataset[Any]):
             selection, shuffle=False, tail="exact", transform=None, sample_transform=None, rank=0, world_size=1
         )
 
+    def neighbors(self, fanouts: Any, nodes: Any = None) -> "RemoteGraphDataset":
+        """A view of one large graph, whose samples are seed nodes. Its batches are those of PyG's `NeighborLoader`.
+
+        >>> graph = train.subset([3])  # a ring of six nodes
+        >>> [batch["n_id"].tolist() for batch in graph.neighbors([10, 5], nodes=[4])]
+        [[4, 3, 2]]
+
+        Args:
+            fanouts: For each hop, how many incoming edges a node gets, or -1 for all. Or a dict of those by edge type.
+            nodes: A mask, ids, the name of a field with either, or (type, any of them). By default all.
+        """
+        return self._seeds_view(_sampling.of_nodes(fanouts, nodes))
+
+    def links(
+        self, fanouts: Any, edges: Any = None, labels: Any = None, negatives: float = 1.0
+    ) -> "RemoteGraphDataset":
+        """A view of one large graph, whose samples are seed edges. Its batches are those of `LinkNeighborLoader`.
+
+        >>> graph = train.subset([3])
+        >>> [batch["edge_label"].tolist() for batch in graph.links([10], edges=[[0, 1], [1, 2]])]
+        [[1.0, 1.0, 0.0, 0.0]]
+
+        Args:
+            fanouts: As for `neighbors`.
+            edges: [2, K] node ids, the name of a field with those, or (type, either). By default the graph's own.
+            labels: One for each of those edges, or the name of a field with them.
+            negatives: Random pairs of nodes to add for each seed.
+        """
+        return self._seeds_view(_sampling.of_links(fanouts, edges, labels, negatives))
+
     def column(self, field: str) -> np.ndarray:
         """One value for each sample of this dataset, in its order. Also "sample_index", "num_nodes", "num_edges".
 
@@ -317,6 +348,7 @@ class RemoteGraphDataset(IterableDataset[Any]):
         >>> train.subset([3, 1]).samples[0]["x"].shape
         torch.Size([6, 4])
         """
+        self._refuse_for_seeds("samples")
         if self._samples is None:
             self._samples = samples_at(self._link, self._settings, self.column("sample_index"))
         return self._samples
@@ -329,6 +361,7 @@ class RemoteGraphDataset(IterableDataset[Any]):
         >>> [batch["sample_index"].tolist() for batch in loader]
         [[9, 0], [4]]
         """
+        self._refuse_for_seeds("take()")
         if not self._taker:
             self._taker = Taker(self._link, self._request(False), self._settings, self._selection)
         return self._taker.take(positions, self._counters)
@@ -384,7 +417,9 @@ class RemoteGraphDataset(IterableDataset[Any]):
 
     def __repr__(self) -> str:
         settings = self._settings
-        return f"RemoteGraphDataset({self._link.name!r}, batch_size={settings.batch_size}, shuffle={settings.shuffle})"
+        own = f"RemoteGraphDataset({self._link.name!r}, batch_size={settings.batch_size}, shuffle={settings.shuffle})"
+        sampling = self._link.sampling
+        return f"{own}.{'links' if sampling.are_links else 'neighbors'}(...)" if sampling else own
 
     def __getstate__(self) -> dict[str, Any]:
         loaders.note_copy(self._cursor, self._depends_on_epoch)
@@ -398,7 +433,7 @@ class RemoteGraphDataset(IterableDataset[Any]):
 
     @property
     def _depends_on_epoch(self) -> bool:
-        return self._is_random or self._settings.changes_samples
+        return self._is_random or self._settings.changes_samples or self._link.sampling is not None
 
     def _open_pass(self) -> tuple[Claim, Steps] | None:
         cursor = self._cursor
@@ -458,12 +493,32 @@ class RemoteGraphDataset(IterableDataset[Any]):
 
     def _view(self, selection: Selection, **changes: Any) -> "RemoteGraphDataset":
         settings = dataclasses.replace(self._settings, **changes)
+        if self._link.sampling:
+            _sampling.check_settings(settings)
         link = self._link.sibling(changes.get("address", self._link.address), settings.transport, settings.timeout)
         if self._selection.keeps_order:
             selection = dataclasses.replace(selection, keeps_order=True)
         view = copy.copy(self)
         view._set_up(settings, selection, link)
         return view
+
+    def _seeds_view(self, sampling: pb.Sampling) -> "RemoteGraphDataset":
+        self._refuse_for_seeds("neighbors() or links()")
+        _sampling.check_settings(self._settings)
+        if self._selection.weights is not None:
+            raise UsageError("Weights are for seeds. Call neighbors() or links() first, and then weighted().")
+        if self._selection.indices is not None:
+            sampling.graph.extend(self._selection.indices[:2].tolist())
+        view = self._view(Selection())
+        view._link.turn_to_seeds(sampling)
+        return view
+
+    def _refuse_for_seeds(self, what: str) -> None:
+        if self._link.sampling:
+            raise UsageError(
+                f"This view's samples are seeds, so it has no {what}. Use the dataset that it was made from, or to "
+                "choose among its seeds, subset()."
+            )
 
     def _divisible_indices(self) -> np.ndarray:
         if self._selection.weights is not None:
@@ -479,6 +534,8 @@ class RemoteGraphDataset(IterableDataset[Any]):
 
     def _request(self, keeps_one_spare_node: bool) -> pb.StreamRequest:
         request, selection = self._settings.request(), self._selection
+        if self._link.sampling:
+            request.sampling.CopyFrom(self._link.sampling)
         if not keeps_one_spare_node and (spare := self._spare_nodes()):
             request.budget.spare_nodes = spare
         if selection.keeps_order and request.HasField("token_budget") and not self._is_random:

@@ -72,6 +72,7 @@ def launch(
     mmap: bool = False,
     parts: bool = False,
     samples_only: bool = False,
+    single: bool = False,
     workers: int = 0,
     cache: bool | str | os.PathLike[str] = False,
     keep: float | str | None = None,
@@ -92,7 +93,7 @@ def launch(
     lists = {"preprocess": preprocess, "drop": drop, "rename": rename, "rule": rule, "dtype": dtype, "fill": fill}
     switches = {"skip_bad": skip_bad, "trust": trust, "mmap": mmap, "parts": parts, "samples_only": samples_only}
     sooner = {"workers": workers, "cache": cache, "keep": keep}
-    return LaunchedServer(Lease(request_for(sources, args=args, **lists, **switches, **sooner), timeout))
+    return LaunchedServer(Lease(request_for(sources, args=args, single=single, **lists, **switches, **sooner), timeout))
 
 
 def _set(variable: str, value: str | None) -> None:

@@ -14,7 +14,7 @@ from graphfeed_common.load_request import LoadRequest, Source, cache_folder, spl
 from graphfeed_protos.errors import UsageError, choices
 
 _LISTS = ("preprocess", "drop", "rename", "rule", "dtype", "fill")
-_SWITCHES = ("skip_bad", "trust", "mmap", "parts", "samples_only")
+_SWITCHES = ("skip_bad", "trust", "mmap", "parts", "samples_only", "single")
 _ANOTHER_PROCESS = "The server is another process, and imports your code by its name."
 
 

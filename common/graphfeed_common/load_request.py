@@ -86,6 +86,7 @@ class LoadRequest:
     workers: int = 0
     cache: str = ""  # a folder
     keep: float = 0  # seconds
+    single: bool = False  # a dict of arrays is one graph
 
     def __post_init__(self) -> None:
         if type(self.workers) is not int or not 0 <= self.workers <= _MOST_WORKERS:
@@ -112,7 +113,7 @@ class LoadRequest:
     def data_arguments(self) -> list[str]:
         lists = {flag: getattr(self, flag) for flag in ("preprocess", "drop", "rename", "rule", "dtype", "fill", "arg")}
         switches = {"skip-bad": self.skip_bad, "trust": self.trust, "mmap": self.mmap}
-        switches |= {"parts": self.parts, "samples-only": self.samples_only}
+        switches |= {"parts": self.parts, "samples-only": self.samples_only, "single": self.single}
         return [
             *(f"--{flag}={value}" for flag, values in lists.items() for value in values),
             *(f"--{flag}" for flag, on in switches.items() if on),

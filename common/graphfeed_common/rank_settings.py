@@ -11,15 +11,28 @@ def shared_settings(request: pb.StreamRequest) -> dict[str, str]:
 
 def plan_settings(request: pb.StreamRequest) -> dict[str, str]:
     """Saved states hold these very strings."""
-    subset, weights = request.subset, request.weights
+    subset, weights, has_seeds = request.subset, request.weights, request.HasField("sampling")
+    chosen = f"{len(subset) // 8} samples, hash {xxhash.xxh3_64_hexdigest(subset)}" if subset else "none"
     return {
         "batch_size": _size_text(request),
         "shuffle": str(request.shuffle),
-        "seed": str(request.seed if request.shuffle or weights else "unused"),
+        "seed": str(request.seed if request.shuffle or weights or has_seeds else "unused"),
         "tail": request.tail,
-        "subset": f"{len(subset) // 8} samples, hash {xxhash.xxh3_64_hexdigest(subset)}" if subset else "none",
+        "subset": f"{chosen}, {_sampling_text(request.sampling)}" if has_seeds else chosen,
         "weights": f"{request.draws} draws, hash {xxhash.xxh3_64_hexdigest(weights)}" if weights else "none",
     }
+
+
+def _sampling_text(sampling: pb.Sampling) -> str:
+    """It rides on another setting, so that neither kind of state passes for the other."""
+    fan_outs = sorted((list(each.edge_type), list(each.counts)) for each in sampling.fan_outs)
+    facts = [[counts if not kind else (kind, counts) for kind, counts in fan_outs], list(sampling.seed_type)]
+    facts += [list(sampling.graph), [sampling.mask_length, sampling.negatives]]
+    for given in (sampling.seeds, sampling.labels):
+        facts.append([given.field, given.dtype, list(given.shape), xxhash.xxh3_64_hexdigest(given.data)])
+    view, name = "links" if sampling.are_links else "neighbors", sampling.seeds.field
+    digest = xxhash.xxh3_64_hexdigest(ascii(facts).encode())
+    return f"{view}({ascii(facts[0])[1:-1]}{f', {name!a}' * bool(name)}) with the hash {digest}"
 
 
 def _size_text(request: pb.StreamRequest) -> str:

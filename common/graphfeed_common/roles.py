@@ -21,6 +21,7 @@ class Role(enum.Flag):
     OF_EDGES = enum.auto()  # where its rows could be the nodes or the edges, they are the edges
     LIKELY_OF_NODES = enum.auto()  # these two count only where every graph has as many edges as nodes
     LIKELY_OF_EDGES = enum.auto()
+    OF_SEEDS = enum.auto()  # in one large graph it is per node, even if there are as many edges
     OF_ATOMS = enum.auto()  # in a structure, it has a row for each atom
     OF_STRUCTURE = enum.auto()  # in a structure, as one vector or tensor, it describes the whole
     POSITION = enum.auto()  # coordinates, from which a model takes the lengths of edges
@@ -86,6 +87,7 @@ CONVENTIONS = (
     Convention("node_type", _.PYG_NODE_DATA),
     Convention("n_id", _.PYG_NODE_DATA),
     Convention("node_.*", _.OF_NODES),
+    Convention("y|(train|val|valid|test)_masks?", _.OF_SEEDS),
     Convention(".*edge.*", _.OF_EDGES),
     Convention(_word(_NODE_WORDS), _.LIKELY_OF_NODES),
     Convention(_word(_EDGE_WORDS), _.LIKELY_OF_EDGES),
@@ -162,10 +164,21 @@ def split_in(key: str) -> str | None:
 
 
 def other_end(key: Any, siblings: Collection[Any]) -> str | None:
-    """`dst` for `src`, `edge_dst` for `edge_src`, and so on, if that field exists."""
+    """`dst` for `src`, `edge_src` for `edge_dst`, and so on, if that field exists."""
+    return _partner(key, siblings, both_ways=True)
+
+
+def target_end(key: Any, siblings: Collection[Any]) -> str | None:
+    """The same, only for the end that edges leave from."""
+    return _partner(key, siblings, both_ways=False)
+
+
+def _partner(key: Any, siblings: Collection[Any], *, both_ways: bool) -> str | None:
     words = str(key).split("_")
     for row in CONVENTIONS:
-        for own, other in ((row.name, row.other_end), (row.other_end, row.name)) if row.other_end else ():
+        for own, other in (
+            [(row.name, row.other_end), (row.other_end, row.name)][: 1 + both_ways] if row.other_end else ()
+        ):
             partner = "_".join(other if word == own else word for word in words)
             if own in words and partner in siblings:
                 return partner

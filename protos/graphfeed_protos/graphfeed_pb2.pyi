@@ -13,7 +13,7 @@ class StatusRequest(_message.Message):
     def __init__(self, protocol_version: _Optional[int] = ...) -> None: ...
 
 class StatusReply(_message.Message):
-    __slots__ = ("state", "error", "progress", "datasets", "streams", "resident_bytes", "ring_bytes", "pid", "version", "samples_only")
+    __slots__ = ("state", "error", "progress", "datasets", "streams", "resident_bytes", "ring_bytes", "pid", "version", "samples_only", "index_bytes")
     STATE_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
@@ -24,6 +24,7 @@ class StatusReply(_message.Message):
     PID_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     SAMPLES_ONLY_FIELD_NUMBER: _ClassVar[int]
+    INDEX_BYTES_FIELD_NUMBER: _ClassVar[int]
     state: str
     error: str
     progress: LoadProgress
@@ -34,7 +35,8 @@ class StatusReply(_message.Message):
     pid: int
     version: str
     samples_only: bool
-    def __init__(self, state: _Optional[str] = ..., error: _Optional[str] = ..., progress: _Optional[_Union[LoadProgress, _Mapping]] = ..., datasets: _Optional[_Iterable[_Union[DatasetStatus, _Mapping]]] = ..., streams: _Optional[_Iterable[_Union[StreamStatus, _Mapping]]] = ..., resident_bytes: _Optional[int] = ..., ring_bytes: _Optional[int] = ..., pid: _Optional[int] = ..., version: _Optional[str] = ..., samples_only: _Optional[bool] = ...) -> None: ...
+    index_bytes: int
+    def __init__(self, state: _Optional[str] = ..., error: _Optional[str] = ..., progress: _Optional[_Union[LoadProgress, _Mapping]] = ..., datasets: _Optional[_Iterable[_Union[DatasetStatus, _Mapping]]] = ..., streams: _Optional[_Iterable[_Union[StreamStatus, _Mapping]]] = ..., resident_bytes: _Optional[int] = ..., ring_bytes: _Optional[int] = ..., pid: _Optional[int] = ..., version: _Optional[str] = ..., samples_only: _Optional[bool] = ..., index_bytes: _Optional[int] = ...) -> None: ...
 
 class LoadProgress(_message.Message):
     __slots__ = ("dataset", "stage", "bytes_read", "bytes_total", "samples", "work", "samples_total", "seconds")
@@ -103,15 +105,17 @@ class StreamStatus(_message.Message):
     def __init__(self, id: _Optional[int] = ..., dataset: _Optional[str] = ..., transport: _Optional[str] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., pid: _Optional[int] = ..., epoch: _Optional[int] = ..., step: _Optional[int] = ..., batches: _Optional[int] = ..., bytes: _Optional[int] = ..., batches_per_second: _Optional[float] = ..., waiting_for: _Optional[str] = ..., ring_bytes: _Optional[int] = ...) -> None: ...
 
 class DescribeRequest(_message.Message):
-    __slots__ = ("protocol_version", "dataset")
+    __slots__ = ("protocol_version", "dataset", "sampling")
     PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
     DATASET_FIELD_NUMBER: _ClassVar[int]
+    SAMPLING_FIELD_NUMBER: _ClassVar[int]
     protocol_version: int
     dataset: str
-    def __init__(self, protocol_version: _Optional[int] = ..., dataset: _Optional[str] = ...) -> None: ...
+    sampling: Sampling
+    def __init__(self, protocol_version: _Optional[int] = ..., dataset: _Optional[str] = ..., sampling: _Optional[_Union[Sampling, _Mapping]] = ...) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("dataset", "num_samples", "source_samples", "bytes", "fingerprint", "fields", "warnings", "spare_nodes")
+    __slots__ = ("dataset", "num_samples", "source_samples", "bytes", "fingerprint", "fields", "warnings", "spare_nodes", "has_seeds")
     DATASET_FIELD_NUMBER: _ClassVar[int]
     NUM_SAMPLES_FIELD_NUMBER: _ClassVar[int]
     SOURCE_SAMPLES_FIELD_NUMBER: _ClassVar[int]
@@ -120,6 +124,7 @@ class Description(_message.Message):
     FIELDS_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
     SPARE_NODES_FIELD_NUMBER: _ClassVar[int]
+    HAS_SEEDS_FIELD_NUMBER: _ClassVar[int]
     dataset: str
     num_samples: int
     source_samples: int
@@ -128,7 +133,8 @@ class Description(_message.Message):
     fields: _containers.RepeatedCompositeFieldContainer[Field]
     warnings: _containers.RepeatedScalarFieldContainer[str]
     spare_nodes: int
-    def __init__(self, dataset: _Optional[str] = ..., num_samples: _Optional[int] = ..., source_samples: _Optional[int] = ..., bytes: _Optional[int] = ..., fingerprint: _Optional[str] = ..., fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ..., spare_nodes: _Optional[int] = ...) -> None: ...
+    has_seeds: bool
+    def __init__(self, dataset: _Optional[str] = ..., num_samples: _Optional[int] = ..., source_samples: _Optional[int] = ..., bytes: _Optional[int] = ..., fingerprint: _Optional[str] = ..., fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ..., spare_nodes: _Optional[int] = ..., has_seeds: _Optional[bool] = ...) -> None: ...
 
 class Field(_message.Message):
     __slots__ = ("name", "rule", "dtype", "shape", "categories", "fingerprint")
@@ -155,16 +161,18 @@ class Category(_message.Message):
     def __init__(self, text: _Optional[str] = ..., number: _Optional[int] = ...) -> None: ...
 
 class ColumnRequest(_message.Message):
-    __slots__ = ("protocol_version", "dataset", "fingerprint", "field")
+    __slots__ = ("protocol_version", "dataset", "fingerprint", "field", "sampling")
     PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
     DATASET_FIELD_NUMBER: _ClassVar[int]
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     FIELD_FIELD_NUMBER: _ClassVar[int]
+    SAMPLING_FIELD_NUMBER: _ClassVar[int]
     protocol_version: int
     dataset: str
     fingerprint: str
     field: str
-    def __init__(self, protocol_version: _Optional[int] = ..., dataset: _Optional[str] = ..., fingerprint: _Optional[str] = ..., field: _Optional[str] = ...) -> None: ...
+    sampling: Sampling
+    def __init__(self, protocol_version: _Optional[int] = ..., dataset: _Optional[str] = ..., fingerprint: _Optional[str] = ..., field: _Optional[str] = ..., sampling: _Optional[_Union[Sampling, _Mapping]] = ...) -> None: ...
 
 class ColumnReply(_message.Message):
     __slots__ = ("dtype", "shape", "data")
@@ -177,7 +185,7 @@ class ColumnReply(_message.Message):
     def __init__(self, dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class StreamRequest(_message.Message):
-    __slots__ = ("protocol_version", "dataset", "fingerprint", "batch_size", "budget", "token_budget", "shuffle", "seed", "tail", "rank", "world_size", "fields", "format", "subset", "weights", "draws", "start", "job", "pid", "follow_batch", "takes_groups")
+    __slots__ = ("protocol_version", "dataset", "fingerprint", "batch_size", "budget", "token_budget", "shuffle", "seed", "tail", "rank", "world_size", "fields", "format", "subset", "weights", "draws", "start", "job", "pid", "follow_batch", "takes_groups", "sampling")
     PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
     DATASET_FIELD_NUMBER: _ClassVar[int]
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
@@ -199,6 +207,7 @@ class StreamRequest(_message.Message):
     PID_FIELD_NUMBER: _ClassVar[int]
     FOLLOW_BATCH_FIELD_NUMBER: _ClassVar[int]
     TAKES_GROUPS_FIELD_NUMBER: _ClassVar[int]
+    SAMPLING_FIELD_NUMBER: _ClassVar[int]
     protocol_version: int
     dataset: str
     fingerprint: str
@@ -220,7 +229,48 @@ class StreamRequest(_message.Message):
     pid: int
     follow_batch: _containers.RepeatedScalarFieldContainer[str]
     takes_groups: bool
-    def __init__(self, protocol_version: _Optional[int] = ..., dataset: _Optional[str] = ..., fingerprint: _Optional[str] = ..., batch_size: _Optional[int] = ..., budget: _Optional[_Union[Budget, _Mapping]] = ..., token_budget: _Optional[_Union[TokenBudget, _Mapping]] = ..., shuffle: _Optional[bool] = ..., seed: _Optional[int] = ..., tail: _Optional[str] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., fields: _Optional[_Iterable[str]] = ..., format: _Optional[str] = ..., subset: _Optional[bytes] = ..., weights: _Optional[bytes] = ..., draws: _Optional[int] = ..., start: _Optional[_Union[Position, _Mapping]] = ..., job: _Optional[str] = ..., pid: _Optional[int] = ..., follow_batch: _Optional[_Iterable[str]] = ..., takes_groups: _Optional[bool] = ...) -> None: ...
+    sampling: Sampling
+    def __init__(self, protocol_version: _Optional[int] = ..., dataset: _Optional[str] = ..., fingerprint: _Optional[str] = ..., batch_size: _Optional[int] = ..., budget: _Optional[_Union[Budget, _Mapping]] = ..., token_budget: _Optional[_Union[TokenBudget, _Mapping]] = ..., shuffle: _Optional[bool] = ..., seed: _Optional[int] = ..., tail: _Optional[str] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., fields: _Optional[_Iterable[str]] = ..., format: _Optional[str] = ..., subset: _Optional[bytes] = ..., weights: _Optional[bytes] = ..., draws: _Optional[int] = ..., start: _Optional[_Union[Position, _Mapping]] = ..., job: _Optional[str] = ..., pid: _Optional[int] = ..., follow_batch: _Optional[_Iterable[str]] = ..., takes_groups: _Optional[bool] = ..., sampling: _Optional[_Union[Sampling, _Mapping]] = ...) -> None: ...
+
+class Sampling(_message.Message):
+    __slots__ = ("fan_outs", "are_links", "seed_type", "seeds", "mask_length", "labels", "negatives", "graph")
+    FAN_OUTS_FIELD_NUMBER: _ClassVar[int]
+    ARE_LINKS_FIELD_NUMBER: _ClassVar[int]
+    SEED_TYPE_FIELD_NUMBER: _ClassVar[int]
+    SEEDS_FIELD_NUMBER: _ClassVar[int]
+    MASK_LENGTH_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    NEGATIVES_FIELD_NUMBER: _ClassVar[int]
+    GRAPH_FIELD_NUMBER: _ClassVar[int]
+    fan_outs: _containers.RepeatedCompositeFieldContainer[FanOut]
+    are_links: bool
+    seed_type: _containers.RepeatedScalarFieldContainer[str]
+    seeds: Given
+    mask_length: int
+    labels: Given
+    negatives: float
+    graph: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, fan_outs: _Optional[_Iterable[_Union[FanOut, _Mapping]]] = ..., are_links: _Optional[bool] = ..., seed_type: _Optional[_Iterable[str]] = ..., seeds: _Optional[_Union[Given, _Mapping]] = ..., mask_length: _Optional[int] = ..., labels: _Optional[_Union[Given, _Mapping]] = ..., negatives: _Optional[float] = ..., graph: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class FanOut(_message.Message):
+    __slots__ = ("edge_type", "counts")
+    EDGE_TYPE_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    edge_type: _containers.RepeatedScalarFieldContainer[str]
+    counts: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, edge_type: _Optional[_Iterable[str]] = ..., counts: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Given(_message.Message):
+    __slots__ = ("field", "dtype", "shape", "data")
+    FIELD_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    field: str
+    dtype: str
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    data: bytes
+    def __init__(self, field: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class Budget(_message.Message):
     __slots__ = ("nodes", "edges", "graphs", "static", "spare_nodes")
@@ -271,7 +321,7 @@ class Leg(_message.Message):
     def __init__(self, world_size: _Optional[int] = ..., steps: _Optional[int] = ...) -> None: ...
 
 class StreamHeader(_message.Message):
-    __slots__ = ("steps_per_epoch", "steps_in_leg", "arrays", "tree", "warnings", "follow_batch", "spare_nodes", "has_chosen_rows")
+    __slots__ = ("steps_per_epoch", "steps_in_leg", "arrays", "tree", "warnings", "follow_batch", "spare_nodes", "has_chosen_rows", "has_seeds")
     STEPS_PER_EPOCH_FIELD_NUMBER: _ClassVar[int]
     STEPS_IN_LEG_FIELD_NUMBER: _ClassVar[int]
     ARRAYS_FIELD_NUMBER: _ClassVar[int]
@@ -280,6 +330,7 @@ class StreamHeader(_message.Message):
     FOLLOW_BATCH_FIELD_NUMBER: _ClassVar[int]
     SPARE_NODES_FIELD_NUMBER: _ClassVar[int]
     HAS_CHOSEN_ROWS_FIELD_NUMBER: _ClassVar[int]
+    HAS_SEEDS_FIELD_NUMBER: _ClassVar[int]
     steps_per_epoch: int
     steps_in_leg: int
     arrays: _containers.RepeatedCompositeFieldContainer[Array]
@@ -288,7 +339,8 @@ class StreamHeader(_message.Message):
     follow_batch: _containers.RepeatedScalarFieldContainer[str]
     spare_nodes: int
     has_chosen_rows: bool
-    def __init__(self, steps_per_epoch: _Optional[int] = ..., steps_in_leg: _Optional[int] = ..., arrays: _Optional[_Iterable[_Union[Array, _Mapping]]] = ..., tree: _Optional[str] = ..., warnings: _Optional[_Iterable[str]] = ..., follow_batch: _Optional[_Iterable[str]] = ..., spare_nodes: _Optional[int] = ..., has_chosen_rows: _Optional[bool] = ...) -> None: ...
+    has_seeds: bool
+    def __init__(self, steps_per_epoch: _Optional[int] = ..., steps_in_leg: _Optional[int] = ..., arrays: _Optional[_Iterable[_Union[Array, _Mapping]]] = ..., tree: _Optional[str] = ..., warnings: _Optional[_Iterable[str]] = ..., follow_batch: _Optional[_Iterable[str]] = ..., spare_nodes: _Optional[int] = ..., has_chosen_rows: _Optional[bool] = ..., has_seeds: _Optional[bool] = ...) -> None: ...
 
 class TakeReply(_message.Message):
     __slots__ = ("header", "layout", "data")

@@ -67,7 +67,7 @@ def test_no_batch_is_larger_than_expected_and_some_come_near(dataset, size, fiel
     for order, settings in ORDERS.items():
         request = pb.StreamRequest(**SIZES[size], **settings, fields=fields, rank=1, world_size=2)
         feed = Feed(dataset, request)
-        feed.find_largest()
+        feed.prepare()
         largest = max(laid_out(feed, tries(160) if settings else 1))
         assert largest <= feed.largest <= (5 * largest if settings else largest + 1024), order
 
@@ -77,6 +77,6 @@ def test_the_rest_of_a_resumed_epoch_counts_too():
     sizes = []
     for start in (pb.Position(), pb.Position(earlier=[pb.Leg(world_size=1, steps=3)])):
         feed = Feed(load(path)[0], pb.StreamRequest(batch_size=1, rank=1, world_size=2, start=start))
-        feed.find_largest()
+        feed.prepare()
         sizes.append(feed.largest)
     assert sizes[0] < 1000 and sizes[1] > 200_000

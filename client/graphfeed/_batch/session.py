@@ -18,7 +18,7 @@ from .._distributed import peers, ranks
 from .._distributed.position import Position
 from .._integrations.callers import callers
 from .._transport.base import RawBatch
-from .._transport.link import Link
+from .._transport.link import Link, too_old_for_sampling
 from .counters import Counters as Counters  # released pickles look for it here
 from .delivery import Delivery
 
@@ -102,6 +102,8 @@ class Session:
         """A server passes over the parts of a request that are newer than itself."""
         if self._request.follow_batch and not header.follow_batch:
             raise UsageError("The server is too old for follow_batch=. Upgrade graphfeed on the server side.")
+        if self._request.HasField("sampling") and not header.has_seeds:
+            raise too_old_for_sampling()
         if self._request.budget.spare_nodes != header.spare_nodes:
             raise UsageError("The server is too old for this static Budget. Upgrade graphfeed on the server side.")
         return header

@@ -25,13 +25,24 @@ def compile_tree(node: Node) -> Build:
     kind = node["kind"]
     if kind in ("array", "count", "values", "sparse"):
         return itemgetter(node.get("array", GRAPHS))
+    if kind == "numbers":
+        return lambda parts: parts[node["array"]].tolist()
+    if kind == "constant":
+        return lambda _: node["value"]
+    if kind == "only item":
+        values = compile_tree(node["children"][0][1])
+        return lambda parts: values(parts)[0]
+    if kind == "one graph":
+        from .pyg_graph import compile_graph
+
+        return compile_graph(node, compile_tree)
     if kind in ("data", "hetero"):
         from .pyg import compile_batch
 
         return compile_batch(node, compile_tree)
     keys = [key_of(key) for key, _ in node["children"]]
     items = compile_items([child for _, child in node["children"]], compile_tree)
-    if kind == "dict":
+    if kind in ("dict", "type"):
         return lambda parts: dict(zip(keys, items(parts)))
     container = _named_tuple(*node["names"])._make if "names" in node else tuple if kind == "tuple" else list
     return lambda parts: container(items(parts))

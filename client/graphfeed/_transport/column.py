@@ -14,7 +14,7 @@ def fetch_column(link: Link, field: str, indices: np.ndarray | None) -> np.ndarr
     """For the samples with these sample_index values, or for all."""
     if field == "sample_index" and indices is not None:
         return indices.copy()
-    reply = link.call("Column", pb.ColumnRequest(field=str(field)))
+    reply = link.call("Column", pb.ColumnRequest(field=str(field), sampling=link.sampling))
     if reply.dtype:
         column = np.frombuffer(reply.data, DTYPES[reply.dtype]).reshape(tuple(reply.shape)).copy()
         column = to_tensor(column).float().numpy() if column.dtype.names else column  # numpy has no bfloat16

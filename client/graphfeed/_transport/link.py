@@ -43,6 +43,7 @@ class Link:
         # Where else to look for the name, besides this process's own servers. None if the address was given.
         self._elsewhere: list[str] | None = None if address else []
         self.known: pb.Description | None = None
+        self.sampling: pb.Sampling | None = None  # then its samples are seeds
         self._transport, self._timeout = transport, timeout
         self._promised: tuple[pb.StreamRequest, tuple[Any, ...]] | None = None
         self._reset()
@@ -56,10 +57,18 @@ class Link:
     def sibling(self, address: str | os.PathLike[str] | None, transport: str, timeout: float) -> "Link":
         """To the same data, for a view of the dataset."""
         link = Link(self.name, address, transport, timeout)
-        link.known = self.known
+        link.known, link.sampling = self.known, self.sampling
         if address == self.address:
             link._elsewhere = self._elsewhere
         return link
+
+    def turn_to_seeds(self, sampling: pb.Sampling) -> None:
+        """The server checks them now."""
+        self.describe()
+        self.sampling, self.known = sampling, None
+        self.known = self._retry(self._describe_now)
+        if not self.known.has_seeds:
+            raise too_old_for_sampling()
 
     def call(self, method: str, request: Any) -> Any:
         self._address_to_our_data(request)
@@ -108,12 +117,14 @@ class Link:
     def __getstate__(self) -> dict[str, Any]:
         known = self.known and self.known.SerializeToString()
         arguments = (self.name, self.address, self._transport, self._timeout)
-        return {"arguments": arguments, "known": known, "elsewhere": None if known else self._other_addresses()}
+        state = {"arguments": arguments, "known": known, "elsewhere": None if known else self._other_addresses()}
+        return state | {"sampling": self.sampling.SerializeToString()} if self.sampling else state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Link.__init__(self, *state["arguments"])
         self.known = state["known"] and pb.Description.FromString(state["known"])
         self._elsewhere = state.get("elsewhere")
+        self.sampling = pb.Sampling.FromString(state["sampling"]) if "sampling" in state else None
 
     def _other_addresses(self) -> list[str] | None:
         if self._elsewhere is None:
@@ -177,9 +188,8 @@ class Link:
         return stream
 
     def _describe_now(self, transport: Transport, deadline: Deadline) -> pb.Description:
-        return transport.call(
-            "Describe", pb.DescribeRequest(protocol_version=PROTOCOL_VERSION, dataset=self.name), deadline
-        )
+        request = pb.DescribeRequest(protocol_version=PROTOCOL_VERSION, dataset=self.name, sampling=self.sampling)
+        return transport.call("Describe", request, deadline)
 
     def _retry(self, attempt: Callable[[Transport, Deadline], T], started: float | None = None) -> T:
         address, deadline = _resolve(self.address), Deadline(self._timeout, started)
@@ -218,6 +228,10 @@ class _RelayedCalls(ShmTransport):
 
     def call(self, method: str, request: Any, deadline: Deadline) -> Any:
         return grpc_relay.call(self._address, method, request, deadline)
+
+
+def too_old_for_sampling() -> UsageError:
+    return UsageError("The server is too old for neighbors() and links(). Upgrade graphfeed on the server side.")
 
 
 def _resolve(given: str | None) -> Address:

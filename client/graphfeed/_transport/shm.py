@@ -26,7 +26,7 @@ from . import forks
 from .base import RawBatch, out_of_step
 from .loans import Ledger, Loan
 
-_SPARE_SLOTS = 2
+_SPARE_SLOTS = 2  # or one, in a ring of three
 # Following a batch's arrays one by one costs a microsecond. That is spared for small batches that are soon dropped.
 _FOLLOWED_FROM_BYTES = 1 << 17
 _LENT_IN_A_PLAIN_LOOP = 2
@@ -51,7 +51,7 @@ class _Ring:
             self.mapping = Mapping(descriptor, slots * slot_bytes, writable=True)
         finally:
             os.close(descriptor)
-        self.number, self.group, self.most_kept = number, group, slots - _SPARE_SLOTS
+        self.number, self.group, self.most_kept = number, group, max(slots - _SPARE_SLOTS, _LENT_IN_A_PLAIN_LOOP)
         # Memoryviews, because numpy would make a view of an array's slice refer to the whole array.
         whole = self.mapping.array().data
         self.slots = [whole[start : start + slot_bytes] for start in range(0, len(whole), slot_bytes)]

@@ -34,8 +34,7 @@ class Recipe:
     def __init__(
         self, dataset: Schema, program: Program, fields: Sequence[str], batch_format: str, follow_batch: Sequence[str]
     ) -> None:
-        if batch_format not in _FORMATS:
-            raise UsageError(f"There is no format {batch_format!r}. {choices(batch_format, _FORMATS)}")
+        check_format(batch_format)
         self._program, self._dataset = program, dataset
         self._fields, self._format = list(fields), batch_format
         self._known: list[str] = []
@@ -101,7 +100,7 @@ class Recipe:
                     gained[new_key] = partial(_follow, child, add)
                 # They come with their field, unless `fields` chooses between them.
                 is_chosen = any(child_name(group.name, each) in self._fields for each in keys)
-                if not is_chosen and self._is_wanted(child.name, isinstance(child, Group)):
+                if not is_chosen and is_wanted(child.name, self._fields, is_group=isinstance(child, Group)):
                     always.update(keys)
 
         children = []
@@ -109,7 +108,7 @@ class Recipe:
             name = child_name(group.name, key)
             self._known.append(name)
             is_group = isinstance(group.children.get(key), Group)
-            if self._is_wanted(name, is_group) or key in always:
+            if is_wanted(name, self._fields, is_group=is_group) or key in always:
                 self._included.add(name)
                 children.append([key, make()])
         kind = (
@@ -121,12 +120,6 @@ class Recipe:
         if is_pyg and group.nodes and "num_nodes" in group.children:
             node["nodes"] = self._program.slices(group.nodes)
         return node
-
-    def _is_wanted(self, name: str, is_group: bool) -> bool:
-        return not self._fields or any(
-            f"{name}.".startswith(f"{wanted}.") or (is_group and wanted.startswith(f"{name}."))
-            for wanted in self._fields
-        )
 
     def _gained(self, group: Group) -> dict[str, Callable[[], Node]]:
         program = self._program
@@ -172,6 +165,17 @@ class Recipe:
             node["increments"] = [program.slices(nodes) for nodes in dict.fromkeys(field.nodes)]
             node["axis"] = field.axis if is_joined or not field.shape else None
         return node
+
+
+def check_format(batch_format: str) -> None:
+    if batch_format not in _FORMATS:
+        raise UsageError(f"There is no format {batch_format!r}. {choices(batch_format, _FORMATS)}")
+
+
+def is_wanted(name: str, fields: Sequence[str], *, is_group: bool) -> bool:
+    return not fields or any(
+        f"{name}.".startswith(f"{wanted}.") or (is_group and wanted.startswith(f"{name}.")) for wanted in fields
+    )
 
 
 def _length(field: Field) -> Ref:

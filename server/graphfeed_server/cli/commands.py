@@ -35,6 +35,7 @@ _SWITCHES = {
     "skip_bad": "Leave out bad samples, and count them.",
     "trust": "Let a pickle run its own code, if it cannot be read without.",
     "parts": "Serve each entry of a source as a dataset, even if the whole could be read as one.",
+    "single": "A dict or .npz of arrays is one graph, and not columns of samples.",
     "samples_only": "Hold the data as it was saved, for graphfeed.load, and make no batches.",
 }
 _SERVING = {

@@ -55,6 +55,7 @@ def _as_json(message: Any) -> Any:
 
 def _lines(address: Address, status: pb.StatusReply) -> list[str]:
     memory = f"{size_text(status.resident_bytes)} of RAM, {size_text(status.ring_bytes)} of rings"
+    memory += f", {size_text(status.index_bytes)} of indexes" if status.index_bytes else ""
     lines = [f"{status.state} at {address} (pid {status.pid}, {memory})"]
     if status.samples_only:
         lines.append("  samples only: for graphfeed.load, and no batches")

@@ -36,7 +36,7 @@ class Program:
         if self.static:
             check_can_pad(self.dataset, field, self.static)
         shape = [size or 0 for size in field.shape]
-        entries = self._source_entries(field)
+        entries = source_entries(field, self._kept)
         if field.join == "list":
             return self._add(k.BLOBS, "uint8", [0], field.dims[0], entries, host=True)
         if field.join == "stack":
@@ -82,25 +82,6 @@ class Program:
     def sample_index(self) -> int:
         return self.numbers([self.dataset.positions], -1)
 
-    def _source_entries(self, field: Field) -> dict[int, int]:
-        """Where the field rests, and how."""
-        data, array = field.data, array_behind(field.data)
-        stride = (field.shape[0] or 1) if field.is_transposed else 1
-        dtype = data.dtype if field.join == "list" else DTYPES[field.dtype]
-        shift, skip = (3, data.skip) if isinstance(data, Coded) and data.is_bits else (0, 0)
-        return {
-            k.SOURCE: (address_of(array) << shift) + skip,
-            k.SOURCE_END: (address_of(array) + array.nbytes) << shift,
-            k.SOURCE_ITEMSIZE: array.itemsize,
-            k.CONVERSION: find_conversion(data, dtype, is_index=field.join == "index", stride=stride),
-            # A value for every byte, because a mapped file may come to hold any.
-            k.VALUES: self._keep(np.resize(data.values, MOST_CODES)) if isinstance(data, Coded) else 0,
-            k.SHIFT: shift,
-            k.STRIDE: stride,
-            k.START: field.start.column,
-            k.START + 1: field.start.scale,
-        }
-
     def _keep(self, array: np.ndarray) -> int:
         """An address that stays valid for as long as this program lives."""
         self._kept.append(array)
@@ -133,3 +114,24 @@ class Program:
         self.template += [0, *shape]
         self.arrays.append(pb.Array(dtype=dtype, ndim=len(shape), host=host))
         return len(self.arrays) - 1
+
+
+def source_entries(field: Field, kept: list[np.ndarray]) -> dict[int, int]:
+    """Where the field rests, and how. `kept` gains what must live for as long as these are used."""
+    data, array = field.data, array_behind(field.data)
+    stride = (field.shape[0] or 1) if field.is_transposed else 1
+    dtype = data.dtype if field.join == "list" else DTYPES[field.dtype]
+    shift, skip = (3, data.skip) if isinstance(data, Coded) and data.is_bits else (0, 0)
+    if isinstance(data, Coded):  # a value for every byte, because a mapped file may come to hold any
+        kept.append(np.resize(data.values, MOST_CODES))
+    return {
+        k.SOURCE: (address_of(array) << shift) + skip,
+        k.SOURCE_END: (address_of(array) + array.nbytes) << shift,
+        k.SOURCE_ITEMSIZE: array.itemsize,
+        k.CONVERSION: find_conversion(data, dtype, is_index=field.join == "index", stride=stride),
+        k.VALUES: address_of(kept[-1]) if isinstance(data, Coded) else 0,
+        k.SHIFT: shift,
+        k.STRIDE: stride,
+        k.START: field.start.column,
+        k.START + 1: field.start.scale,
+    }

@@ -28,7 +28,7 @@ from .samples import Sink, TensorArray, damaged
 PATIENCE_SECONDS = 4.0  # of CPU time within one call of the library, so a slow disk does not count
 _SLOWEST_BYTES_PER_SECOND = 5e6
 _PLACE_BYTES = 256
-_LEARNT = ("sample_keys", "files_read", "row_counts")  # what a Layout carries from one file of a glob to the next
+_LEARNT = ("sample_keys", "files_read", "row_counts", "is_single")  # of a Layout, which lasts from file to file
 _OWN = SimpleNamespace(place=bytearray(_PLACE_BYTES), seconds=0.0)  # in the fork
 
 

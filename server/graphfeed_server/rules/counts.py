@@ -45,6 +45,8 @@ class Counts:
 
     def by_names(self, family: Family, key: Any) -> tuple[str, ...]:
         ends = pyg.end_types(family) if family.is_pyg else [family, family]
+        if not family.is_pyg and not self.field_for(family, key):
+            ends = pyg.types_named_by(family) or ends  # as in a HeteroData's to_dict()
         found = [end and self.field_for(end, key) for end in ends]
         if family.is_pyg:
             found = [name or (end and self.as_pyg_finds(end)) for name, end in zip(found, ends)]

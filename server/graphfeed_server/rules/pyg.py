@@ -45,10 +45,14 @@ def place_of(graph: Family) -> pyg_names.Place:
 
 def end_types(graph: Family) -> list[Family | None]:
     """The graphs whose nodes its edges start from, and end at."""
-    if place_of(graph) != "edges":
-        return [graph, graph]
-    assert graph.parent
-    ends = [graph.parent.children.get(node_type) for node_type in (graph.key[0], graph.key[-1])]
+    return types_named_by(graph) if place_of(graph) == "edges" else [graph, graph]
+
+
+def types_named_by(family: Family) -> list[Family | None]:
+    """The two beside it, if its key is that of an edge type."""
+    if not family.parent or not isinstance(family.key, tuple) or not family.key:
+        return []
+    ends = [family.parent.children.get(node_type) for node_type in (family.key[0], family.key[-1])]
     return [end if isinstance(end, Family) else None for end in ends]
 
 

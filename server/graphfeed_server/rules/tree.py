@@ -271,8 +271,8 @@ class TreeReader:
             or any(hasattr(form, "layout") for form in child.forms)
         ):
             return f"Or pass {drop}."
-        usual = int(key == "move_mask")  # with no constraint, every atom may move
-        return f"Or pass --fill {name}={usual}, and a batch gains {name}_present; or pass {drop}."
+        value = int(key == "move_mask")  # with no constraint, every atom may move
+        return f"Or pass --fill {name}={value}, and a batch gains {name}_present; or pass {drop}."
 
     def _check_key(self, family: Family, key: Any, saved_name: str) -> None:
         stop = self._faults.stop

@@ -17,6 +17,7 @@ from ..native import address_of
 from ..plan.steps import Share
 from ..rules.schema import FIRST_STORED, Dataset, Ref
 from ..store.mapped_files import Guard
+from .feed import FEWEST_SLOTS
 from .planning import plan_stream
 from .streams import Streams
 
@@ -27,6 +28,7 @@ class ChosenFeed:
     """As a `Feed` whose every epoch has one step. Once that is written, it is idle until the next `seek`."""
 
     epoch = 0
+    fewest_slots = FEWEST_SLOTS
     largest = 0  # nothing says what the client will choose
 
     def __init__(self, dataset: Dataset, request: pb.StreamRequest) -> None:

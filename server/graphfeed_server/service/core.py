@@ -21,16 +21,18 @@ from graphfeed_protos.text import printable
 from .. import memory
 from ..progress import Progress
 from ..rules.schema import Dataset
+from ..sampling.index import Indexes
 from ..store.mapped_files import Guard
 from . import describe
 from .chosen import ChosenFeed, take
 from .contents import Contents
-from .feed import Feed
+from .feed import Feed, PlannedFeed
 from .holdings import Holdings
 from .identities import Identities
 from .jobs import Jobs
 from .log import log as log
 from .own_steps import own_steps
+from .sampled import SampledFeed, describe_seeds, seed_column
 from .streams import Limits, Streams
 
 _VERSION = importlib.metadata.version("graphfeed")
@@ -44,7 +46,7 @@ class Core:
         self.identities: Identities | None = None  # set before the load
         self._progress = progress
         self._holdings: Holdings | None = None  # and this after it
-        self._jobs = Jobs()
+        self._jobs, self._indexes = Jobs(), Indexes()
 
     def warm_up(self, dataset: Dataset) -> None:
         """Compiles the kernel, or loads it from the cache, before a trainer has to wait for that."""
@@ -70,6 +72,10 @@ class Core:
         if method == "ArrayPart":
             return self._loaded().with_fingerprint(request.fingerprint, request.outline_hash).array_part(request)
         dataset = self.dataset_for(request)
+        if request.HasField("sampling") and method == "Describe":
+            return Guard(dataset.field_arrays).read(describe_seeds, dataset, request.sampling)
+        if request.HasField("sampling") and method == "Column":
+            return Guard(dataset.field_arrays).read(seed_column, dataset, request.field, request.sampling)
         if method == "Describe":
             return describe.describe(dataset)
         if method == "Column":
@@ -80,17 +86,17 @@ class Core:
             steps = own_steps(dataset, request)
             steps.warnings.extend(self._jobs.compare(dataset.name, request))
             return steps
-        return Feed(dataset, request).header
+        return self._planned_feed(dataset, request).header
 
     def outline_with_files(self, request: pb.OutlineRequest) -> tuple[pb.OutlineReply, list[int]]:
         contents = self._contents_for(request)
         return (contents.message(), contents.descriptors()) if contents else (pb.OutlineReply(), [])
 
-    def feed(self, dataset: Dataset, request: pb.StreamRequest) -> Feed | ChosenFeed:
-        if request.start.rows:
+    def feed(self, dataset: Dataset, request: pb.StreamRequest) -> PlannedFeed | ChosenFeed:
+        if request.start.rows and not request.HasField("sampling"):
             return ChosenFeed(dataset, request)
-        feed = Feed(dataset, request)
-        feed.find_largest()
+        feed = self._planned_feed(dataset, request)
+        feed.prepare()
         feed.header.warnings.extend(self._jobs.compare(dataset.name, request))
         return feed
 
@@ -122,10 +128,14 @@ class Core:
             streams=streams,
             resident_bytes=memory.resident_bytes(),
             ring_bytes=sum(stream.ring_bytes for stream in streams),
+            index_bytes=self._indexes.nbytes,
             pid=os.getpid(),
             version=_VERSION,
             samples_only=bool(holdings and not holdings.datasets),
         )
+
+    def _planned_feed(self, dataset: Dataset, request: pb.StreamRequest) -> PlannedFeed:
+        return SampledFeed(dataset, request, self._indexes) if request.HasField("sampling") else Feed(dataset, request)
 
     def _loaded(self) -> Holdings:
         if self.failure:

@@ -15,7 +15,7 @@ from graphfeed_protos.text import printable
 from ..rules.fingerprint import field_fingerprint
 from ..rules.schema import Dataset, Field
 
-_LARGEST_COLUMN = 2**31 - 2**20  # a protobuf message ends at 2 GiB
+LARGEST_COLUMN = 2**31 - 2**20  # a protobuf message ends at 2 GiB
 
 
 def describe(dataset: Dataset) -> pb.Description:
@@ -72,7 +72,7 @@ def column(dataset: Dataset, name: str) -> pb.ColumnReply:
         raise UsageError(
             f"{name} has no single value for each sample: its shape varies. Iterate over whole() instead.{hint}"
         )
-    if sizes.sum() * (1 if field.join == "list" else DTYPES[field.dtype].itemsize) > _LARGEST_COLUMN:
+    if sizes.sum() * (1 if field.join == "list" else DTYPES[field.dtype].itemsize) > LARGEST_COLUMN:
         raise UsageError(f"{name} takes more than 2 GiB, too much for a column. Iterate over whole() instead.")
     if field.join == "list":
         runs = map(field.data[:].data.__getitem__, map(slice, starts.tolist(), (starts + sizes).tolist()))

@@ -23,7 +23,7 @@ from graphfeed_protos.methods import LAYOUT_BYTES, SERVICE, UNARY_METHODS, WORK_
 from ..native import address_of
 from . import background
 from .core import Core, as_refusal
-from .feed import Feed
+from .feed import PlannedFeed
 from .sockets import IDLE_SECONDS, MOST_IDLE_CONNECTIONS, descriptor_limit
 
 _GROUP_BYTES, _LARGEST_GROUP = 4 << 20, 32
@@ -138,7 +138,7 @@ class GrpcServer:
             await _abort(context, error)
 
 
-def _collate(feed: Feed, slots: np.ndarray, as_group: bool) -> tuple[list[int], Iterator[bytes]]:
+def _collate(feed: PlannedFeed, slots: np.ndarray, as_group: bool) -> tuple[list[int], Iterator[bytes]]:
     """Their sizes and messages. Holds `slots` while the kernel writes to them, even if the stream is cancelled."""
     first, room = address_of(slots), slots.shape[1]
     layouts = feed.write([first + slot * room for slot in range(len(slots))], room)

@@ -54,14 +54,19 @@ class StreamPlan:
         return share
 
 
+def plan_seeds(name: str, count: int, request: pb.StreamRequest) -> StreamPlan:
+    if request.WhichOneof("size") != "batch_size":
+        raise UsageError("Seeds are dealt by a batch_size, and not by a budget.")
+    rows = _numbers(request.subset, "<i8", "subset") if request.subset else None
+    if rows is not None and not 0 <= rows.min() <= rows.max() < count:
+        raise UsageError(f"The subset names a seed that is not among the {count:,} of {name}.")
+    return _fixed_plan(name, _sampling(count if rows is None else len(rows), request), rows, request)
+
+
 def plan_stream(dataset: Dataset, request: pb.StreamRequest) -> StreamPlan:
-    world_size, tail = request.world_size or 1, request.tail or "exact"
-    if not request.rank < world_size <= MAX_WORLD_SIZE:
-        raise UsageError(
-            f"rank must be below world_size, at most {MAX_WORLD_SIZE:,}; got {request.rank} of {world_size}."
-        )
-    if tail not in TAILS:
-        raise UsageError(f"There is no tail {tail!r}. {choices(tail, TAILS)}")
+    if request.HasField("sampling"):
+        raise UsageError("Only Plan and Stream take a request with sampling.")
+    world_size, tail = _world_size_and_tail(request)
     rows = _rows(dataset, request.subset)
     sampling = _sampling(len(dataset) if rows is None else len(rows), request)
     if tail == "pad" and request.WhichOneof("size") in ("budget", "token_budget"):
@@ -74,12 +79,28 @@ def plan_stream(dataset: Dataset, request: pb.StreamRequest) -> StreamPlan:
         limits, static = _limits(dataset, rows, sampling, request.budget)
         room, warnings = _filler_room(dataset, rows, request.budget, limits, static) if static else (None, [])
         return StreamPlan(BudgetPlanner(sampling, limits, world_size, room), request.rank, rows, static, warnings)
+    return _fixed_plan(dataset.name, sampling, rows, request)
+
+
+def _world_size_and_tail(request: pb.StreamRequest) -> tuple[int, str]:
+    world_size, tail = request.world_size or 1, request.tail or "exact"
+    if not request.rank < world_size <= MAX_WORLD_SIZE:
+        raise UsageError(
+            f"rank must be below world_size, at most {MAX_WORLD_SIZE:,}; got {request.rank} of {world_size}."
+        )
+    if tail not in TAILS:
+        raise UsageError(f"There is no tail {tail!r}. {choices(tail, TAILS)}")
+    return world_size, tail
+
+
+def _fixed_plan(name: str, sampling: Sampling, rows: np.ndarray | None, request: pb.StreamRequest) -> StreamPlan:
+    world_size, tail = _world_size_and_tail(request)
     if not request.batch_size:
         raise UsageError("A request needs a batch_size of at least 1, or a budget.")
     planner = FixedPlanner(sampling, request.batch_size, tail, world_size)
     if not planner.steps_per_epoch:
         raise UsageError(
-            f'tail="drop" leaves no step: {dataset.name} has {sampling.length:,} samples here, and a step takes '
+            f'tail="drop" leaves no step: {name} has {sampling.length:,} samples here, and a step takes '
             f'{request.batch_size:,} on each of {world_size} ranks. Use a smaller batch_size, or tail="exact".'
         )
     return StreamPlan(planner, request.rank, rows)

@@ -19,17 +19,16 @@ from graphfeed_protos.methods import LAYOUT_BYTES
 from ..collate.collator import MOST_AT_ONCE, PAIR_FROM_BYTES
 from . import background
 from .chosen import ChosenFeed
-from .feed import Feed
+from .feed import FEWEST_SLOTS, PlannedFeed
 from .streams import Stream, Streams
 
-_FEWEST_SLOTS = 6  # the trainer's last two batches, two on their way to a GPU, and two ahead
 _RING_BYTES = 24 << 20  # small batches get more slots, so that they can go in groups, with fewer wake-ups
 _BYTES_FOR_EACH_CORE = 6 << 20  # at a time, so that waking it and waiting for it cost little
 
 
 class RingStream:
     def __init__(
-        self, connection: frames.FrameSocket, feed: Feed | ChosenFeed, stream: Stream, streams: Streams
+        self, connection: frames.FrameSocket, feed: PlannedFeed | ChosenFeed, stream: Stream, streams: Streams
     ) -> None:
         self._connection, self._feed, self._stream, self._streams = connection, feed, stream, streams
         self._ring = self._pass = self._slot_bytes = self._group = 0
@@ -92,12 +91,12 @@ class RingStream:
         # A quarter more, so that later, larger batches seldom need yet another. Untouched pages cost nothing.
         largest, limits, wanted = self._feed.largest, self._streams.limits, room * 5 // 4
         self._slot_bytes = _in_pages(min(wanted, largest) if room <= largest else wanted)
-        spare = limits.spare(_RING_BYTES)
-        count = max(_FEWEST_SLOTS, min(spare // self._slot_bytes, MOST_AT_ONCE))
-        self._group = max(2, count // 4)
+        spare, fewest = limits.spare(_RING_BYTES), self._feed.fewest_slots
+        count = max(fewest, min(spare // self._slot_bytes, MOST_AT_ONCE))
+        self._group = max(2, count // 4) if count >= FEWEST_SLOTS else 1
         size = count * self._slot_bytes
         largest_slot = _in_pages(largest)
-        at_most = max(_FEWEST_SLOTS * largest_slot, min(spare, MOST_AT_ONCE * largest_slot))
+        at_most = max(fewest * largest_slot, min(spare, MOST_AT_ONCE * largest_slot))
         self._streams.reserve(self._stream, size, at_most=at_most, advice=self._feed.advice)
         with memory_file.create("graphfeed-ring", size) as file:
             memory_file.seal(file, against_writes=False)

@@ -103,6 +103,7 @@ class Layout:
     # Of the last container: the keys that lead to its samples, if they were a list's items or a dict's values.
     found_at: tuple[Any, ...] | None = None
     was_one_sample: bool = False
+    is_single: bool = False  # --single
 
     def __post_init__(self) -> None:
         self.many_files, self.warn = self.inner.many_files, self.inner.warn
@@ -221,7 +222,7 @@ class Layout:
         sizes = (f"{key}: {_size_text(value)}" for key, value in mapping.items())
         raise LayoutError(
             f"its entries are neither samples of one kind nor columns of one length ({listed(sizes)}).\n"
-            f"Save only the list of samples (a list of one, if this is one sample), {PYTHON_REMEDY}"
+            f"If this is one sample, pass --single. Or save only the list of samples, {PYTHON_REMEDY}"
         )
 
     def _note_rows(self, container: Any, rows: int) -> None:
@@ -254,12 +255,12 @@ def _refuse_other_things(mapping: dict[Any, Any]) -> None:
     if len(mapping) > FEW_KEYS:
         return
     splits = {name: split for name in names if (split := split_in(name))}
-    if len(set(splits.values())) > 1 or all(has(key, Role.SPLIT) for key in mapping):
+    if not _is_one_graph(mapping) and (len(set(splits.values())) > 1 or all(has(key, Role.SPLIT) for key in mapping)):
         raise _several_datasets(f"it holds splits ({listed(splits)})")
     if _is_one_graph(mapping):
         raise LayoutError(
             f"it looks like one graph ({listed(mapping)}), whose rows are not samples.\n"
-            f"Save it in a list to serve it as one sample, name many such files with a quoted glob, {PYTHON_REMEDY}"
+            f"Pass --single to serve it as one graph, name many such files with a quoted glob, {PYTHON_REMEDY}"
         )
     if all(type(value) is dict and value and all(map(_is_number, value)) for value in mapping.values()):
         raise LayoutError(

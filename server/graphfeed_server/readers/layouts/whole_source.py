@@ -6,13 +6,14 @@ from typing import Any
 
 from graphfeed_common.contents import Collection
 from graphfeed_common.load_request import as_name
+from graphfeed_common.roles import Role, has
 from graphfeed_protos.errors import LoadError
 
 from ...options import Options, SourceOptions
 from ..samples import EnoughSamples, Graph, Keeper, Sink
 from .as_saved import Keys, Outliner, dotted, ids_of
 from .parts import Parts
-from .rows import listed
+from .rows import is_array, listed
 from .sorting import LiveSamples, Sorter, has_ids, is_list
 from .top_level import Layout, LayoutError, Objects, PartReaders
 
@@ -24,6 +25,7 @@ class WholeSource:
         self._options, self._keeper, self._layout_for = options, keeper, layout_for
         self._request, self._is_glob = options.request, options.source.is_glob()
         self.layout, self._whole = self._open("", options.whole)
+        self.layout.is_single = options.request.single
         self.layout.on_top, self.layout.on_parts = self._add_top, self._add_read_parts
         self.parts = {"": self._whole}  # to be batched
         self.outline: Any = self._whole  # None if --samples-only would give another
@@ -39,7 +41,9 @@ class WholeSource:
     def _add_top(self, saved: Any, objects: Objects) -> None:
         self._objects, self._sorter = objects, Sorter(objects.look)
         top = objects.look(saved)
-        if self._is_glob and (self.layout.many_files or self._request.samples_only):
+        if self._request.single and _could_be_one_graph(top, self._sorter.look):
+            self._add_single(saved, top)
+        elif self._is_glob and (self.layout.many_files or self._request.samples_only):
             self._add_file_of_glob(saved, top)
         elif self._request.samples_only and self._keeps_structure(top):
             self._add_as_saved(top)
@@ -47,6 +51,13 @@ class WholeSource:
             self._add_datasets(saved, top)
         if self._is_limited:
             raise EnoughSamples
+
+    def _add_single(self, saved: Any, top: Any) -> None:
+        if self._request.samples_only and not self._is_glob and not self.layout.preprocesses:
+            return self._add_as_saved(top)
+        with self._filling(""):
+            self._objects.add_samples([saved], self.layout)
+        self.outline = self.outline if self._is_glob or self._request.samples_only else None
 
     def _keeps_structure(self, top: Any) -> bool:
         """--preprocess needs samples, so where it would find none, it gets those that batches have."""
@@ -218,3 +229,10 @@ class WholeSource:
             if not part or type(error) not in (LoadError, LayoutError):
                 raise
             raise LoadError(f"part {part}: {error}") from None
+
+
+def _could_be_one_graph(top: Any, look: Callable[[Any], Any]) -> bool:
+    """A dict with edges or arrays of its own. Splits of graphs have neither."""
+    if not isinstance(top, dict) or isinstance(top, Graph):
+        return False
+    return any(isinstance(key, tuple) or has(key, Role.EDGES) or is_array(look(value)) for key, value in top.items())

@@ -43,6 +43,8 @@ class _Reader:
         self._file = file
 
     def add_root(self, root: Node, sink: Sink) -> None:
+        if Layout.of(sink).is_single:
+            return self._add([self._read(root)], sink)
         names = self._file.names(root)
         entries = [self._file.child(root, name) for name in names] if len(names) <= FEW_KEYS else []
         if groups := _split_groups(entries):
@@ -141,7 +143,9 @@ class _Reader:
             layout.samples_in(counts | {name: self._file.stand_in(each) for name, each in datasets.items()}, True)
         except LayoutError as error:
             problem = str(error).partition("\n")[0]
-            raise LoadError(f"{problem}\nSave a group for each sample, {PYTHON_REMEDY}") from None
+            raise LoadError(
+                f"{problem}\nPass --single if it is one graph, save a group for each sample, {PYTHON_REMEDY}"
+            ) from None
         if layout.was_one_sample:
             self._add([self._read(tree)], sink)
         elif layout.found_at is not None:
