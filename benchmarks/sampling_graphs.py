@@ -14,13 +14,13 @@ _WIDTH = 100
 
 
 def _edges(random: np.random.Generator, sources: int, targets: int, count: int) -> torch.Tensor:
-    """In no order. The degrees at both ends are log-normal."""
+    """In no order. The degrees at both ends follow a power law."""
 
-    def ends(nodes: int, spread: float) -> np.ndarray:
-        weights = random.lognormal(0, spread, nodes)
+    def ends(nodes: int, power: float) -> np.ndarray:
+        weights = 1 + random.pareto(power, nodes)
         return random.permutation(np.repeat(np.arange(nodes), random.multinomial(count, weights / weights.sum())))
 
-    return torch.from_numpy(np.stack([ends(sources, 0.5), ends(targets, 1.0)]))
+    return torch.from_numpy(np.stack([ends(sources, 4), ends(targets, 2)]))
 
 
 def _plain_graph() -> Any:

@@ -9,7 +9,8 @@ import torch
 from graphfeed._batch import pinning
 from support import kinds
 from support.graphs import assert_right, graph, indices_of, random_graphs, save
-from support.servers import ROOT, TRANSPORTS, Server, run, torchrun
+from support.loads import saved
+from support.servers import ROOT, TRANSPORTS, Server, run, serve_here, torchrun
 
 pytestmark = pytest.mark.cuda
 
@@ -142,3 +143,10 @@ def test_two_ranks_share_one_gpu(tmp_path):
     done = run("data-server", "run", tmp_path / "graphs.pt", "--", *trainer, env={"CUDA_VISIBLE_DEVICES": "0"})
     assert "put their batches on" not in done.stderr
     assert float(done.stdout.partition("held-out accuracy ")[2].partition("%")[0]) > 90
+
+
+def test_sampled_batches_arrive_on_the_device():
+    graph = {"x": torch.randn(3000, 700), "edge_index": torch.randint(3000, (2, 30_000))}
+    with serve_here(saved(graph), single=True) as served:
+        for batch in list(served.dataset(None, 300, device="cuda").neighbors([9, 9])):
+            assert batch["x"].is_cuda and torch.equal(batch["x"].cpu(), graph["x"][batch["n_id"].cpu()])

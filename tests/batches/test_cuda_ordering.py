@@ -10,7 +10,8 @@ import torch
 from support import kinds
 from support.fake_cuda import FakeCuda
 from support.graphs import assert_right, indices_of, random_graphs, save
-from support.servers import Server
+from support.loads import saved
+from support.servers import Server, serve_here
 from support.versions import needs
 
 GRAPHS = random_graphs(400)  # at batch 2, several times as many batches as the ring has slots
@@ -180,3 +181,13 @@ def test_a_tokenizers_batch_takes_one_copy(server, gpu):
     gpu.synchronize()
     assert type(batch) is BatchEncoding and len(gpu.copies) == 1
     kinds.assert_same_batch(dict(batch), GRAPHS[0])
+
+
+def test_sampled_batches_pass_through_their_short_ring(gpu):
+    graph = {"x": torch.randn(3000, 700), "edge_index": torch.randint(3000, (2, 30_000))}
+    with serve_here(saved(graph), single=True) as served:
+        batches, expected = (list(served.dataset(None, 300, device=each).neighbors([9, 9])) for each in ("cuda", "cpu"))
+    assert [copy.source for copy in gpu.copies] == ["ring"] * 10
+    gpu.synchronize()
+    kinds.assert_same_batch(batches, expected)
+    assert all(map(gpu.of, kinds.tensors_of(batches)))

@@ -25,7 +25,7 @@ from support.collect import exactly
 from support.data import shared_file
 from support.loads import assert_says, live, refusal, whole
 from support.outlines import assert_gives, expanded, loaded, outline
-from support.servers import load_with_loader
+from support.servers import load_with_loader, serve_here
 
 # With `outdated`, importing ogb would ask PyPI for a newer version.
 sys.modules["outdated"] = types.SimpleNamespace(check_outdated=lambda _name, version: (False, version))
@@ -255,6 +255,18 @@ def test_a_graph_with_types_equals_ogbs(tmp_path):
     folder = mag(tmp_path)
     theirs = nodeproppred.NodePropPredDataset("ogbn-mag", tmp_path)
     assert_typed_graph(folder, by_type(*theirs[0], theirs.get_idx_split()))
+
+
+def test_a_node_dataset_is_sampled_from_its_splits(tmp_path):
+    name = next(iter(NODE_SETS))
+    with serve_here(write(tmp_path / name.replace("-", "_"), NODE_SETS[name]), f"mag={mag(tmp_path)}") as served:
+        graph, labels = nodeproppred.NodePropPredDataset(name, tmp_path)[0]
+        (batch,) = served.dataset(name.replace("-", "_"), 99).neighbors([3, 3], "train_idx")
+        (typed,) = served.dataset("mag", 99).neighbors([-1], ("paper", "train_idx"))
+    assert batch["n_id"][: batch["batch_size"]].tolist() == batch["train_idx"].tolist()
+    assert np.array_equal(batch["n_id"][batch["edge_index"]], graph["edge_index"][:, batch["e_id"]])
+    assert np.array_equal(batch["y"], labels[batch["n_id"]])
+    assert typed["paper"].y[: typed["paper"].batch_size, 0].tolist() == list(SPLITS["train"])
 
 
 def saved_by_ogb(root, name, graphs, labels, splits):

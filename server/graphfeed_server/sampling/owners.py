@@ -44,5 +44,5 @@ def doubt_about(key: Any, field: Field, shape: tuple[int, ...], candidates: list
         return []
     return [
         f"{field.name} has the shape {list(shape)}, and not a row for each of the {nodes.count:,} nodes, so each "
-        f"batch holds all of it, as in PyG. Leave it out with fields=, or pass --rule {field.name}=stack to confirm that."
+        f"batch holds all of it, as in PyG. Leave it out with fields=, or pass --rule {field.name}=stack to confirm."
     ]

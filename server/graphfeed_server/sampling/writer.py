@@ -1,6 +1,8 @@
 """Lays a draw's arrays out, and writes them."""
 
 import math
+from collections import deque
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -13,10 +15,11 @@ from graphfeed_protos.methods import LAYOUT_BYTES
 from ..collate.cache_lines import LINE
 from ..collate.collator import PAIR_FROM_BYTES
 from .draw import Draw
-from .gather import Workspace
+from .gather import RowGather, Workspace
 from .recipe import Output, Rows
 
-_HALVED_FROM = 4 * PAIR_FROM_BYTES
+_SHARED_FROM, _BLOCK_BYTES = 4 * PAIR_FROM_BYTES, 4 << 20
+_Block = tuple[RowGather, np.ndarray, int]  # with the ids of its rows, and where they go
 
 
 class LaidOut(NamedTuple):
@@ -44,25 +47,35 @@ class Writer:
             batch.layout[LAYOUT_BYTES] += -(-math.prod(value.shape) * dtype.itemsize // LINE) * LINE
         return batch
 
-    def write(self, batch: LaidOut, target: int) -> None:
-        if batch.size < _HALVED_FROM:
-            return self._write_part(batch, target, 0, 1)
-        later = self._helper.submit(self._write_part, batch, target, 1, 2)
+    def write(self, batch: LaidOut, target: int, meanwhile: Callable[[], object]) -> None:
+        """For a large batch, a second thread calls `meanwhile`, which may draw again, and then helps with the rows."""
+        interface = {"data": (target, False), "shape": (batch.size,), "typestr": "|u1", "version": 3}
+        memory, blocks = np.asarray(SimpleNamespace(__array_interface__=interface)), deque[_Block]()
+        copies: dict[int, np.ndarray] = {}
+        for offset, dtype, value in batch.parts:
+            if not isinstance(value, Rows):
+                np.ndarray(value.shape, dtype, memory, offset)[...] = value
+                continue
+            if id(value.ids) not in copies:
+                copies[id(value.ids)] = value.ids.copy()
+            ids, row_bytes = copies[id(value.ids)], value.gather.row_bytes
+            step = (_BLOCK_BYTES // max(row_bytes, 1) // LINE + 1) * LINE
+            for first in range(0, len(ids), step):
+                blocks.append((value.gather, ids[first : first + step], target + offset + first * row_bytes))
+        if batch.size < _SHARED_FROM:
+            return _gather_all(blocks, self._workspaces[0])
+        later = self._helper.submit(lambda: (meanwhile(), _gather_all(blocks, self._workspaces[1])))
         try:
-            self._write_part(batch, target, 0, 2)
+            _gather_all(blocks, self._workspaces[0])
         finally:
             later.result()  # whatever happens, the target must outlive its writing
 
-    def _write_part(self, batch: LaidOut, target: int, part: int, parts: int) -> None:
-        """So much of each array."""
-        interface = {"data": (target, False), "shape": (batch.size,), "typestr": "|u1", "version": 3}
-        memory = np.asarray(SimpleNamespace(__array_interface__=interface))
-        for offset, dtype, value in batch.parts:
-            length = value.shape[0] if value.shape else 1
-            step = -(-length // parts // LINE) * LINE if isinstance(value, Rows) else -(-length // parts)
-            own = slice(part * step, (part + 1) * step)
-            if isinstance(value, Rows):
-                out = target + offset + own.start * value.gather.row_bytes
-                self._workspaces[part].gather(value.gather, value.ids[own], out)
-            else:
-                np.ndarray(value.shape or 1, dtype, memory, offset)[own] = np.atleast_1d(value)[own]
+
+def _gather_all(blocks: deque[_Block], workspace: Workspace) -> None:
+    """Until this thread and the other have taken them all."""
+    while True:
+        try:
+            block = blocks.popleft()
+        except IndexError:
+            return
+        workspace.gather(*block)

@@ -1,12 +1,13 @@
 """The answers to a request that has `sampling`, whose samples are the seeds in one large graph."""
 
+import contextlib
 from collections.abc import Sequence
 
 import numpy as np
 
 from graphfeed_protos import graphfeed_pb2 as pb
 from graphfeed_protos.dtypes import DTYPE_NAMES
-from graphfeed_protos.errors import UsageError, choices
+from graphfeed_protos.errors import GraphFeedError, UsageError, choices
 from graphfeed_protos.text import printable
 
 from ..collate.collator import PAIR_FROM_BYTES
@@ -44,7 +45,7 @@ class SampledFeed(PlannedFeed):
             warnings.append("some batches repeat seeds as filler, and have no sample_mask. Add it to fields=.")
         super().__init__(plan, request, [each.array for each in recipe.outputs], recipe.tree, map(printable, warnings))
         self.header.has_seeds = True
-        self._writer = Writer(recipe.outputs)
+        self._writer, self._guard_of_draws = Writer(recipe.outputs), Guard(dataset.field_arrays)
         self._latest: tuple[tuple[Share, int, int], LaidOut] | None = None
 
     def prepare(self) -> None:
@@ -57,9 +58,8 @@ class SampledFeed(PlannedFeed):
     def write(self, targets: Sequence[int], room: int) -> list[list[int]]:
         layouts = []
         for target in targets[: self._steps - self.step]:
-            if (batch := self._laid_out(self.step)).size > room:
+            if not (batch := self._guard.read(self._write_step, target, room)):
                 break
-            self._guard.read(self._writer.write, batch, target)
             layouts.append(batch.layout)
             self.step += 1
             if batch.size >= PAIR_FROM_BYTES:  # the trainer should not wait for another
@@ -74,6 +74,17 @@ class SampledFeed(PlannedFeed):
                 sizes.append(self._laid_out(step).size)
         return max(sizes)
 
+    def _write_step(self, target: int, room: int) -> LaidOut | None:
+        if (batch := self._laid_out(self.step)).size > room:
+            return None
+        self._writer.write(batch, target, self._draw_ahead)
+        return batch
+
+    def _draw_ahead(self) -> None:
+        if self.step + 1 < self._steps:
+            with contextlib.suppress(GraphFeedError):  # it is raised again at its own step
+                self._laid_out(self.step + 1)
+
     def _laid_out(self, step: int) -> LaidOut:
         share, latest = self._in_use, self._latest
         assert share is not None
@@ -81,7 +92,7 @@ class SampledFeed(PlannedFeed):
             self._latest = None  # the next draw overwrites its arrays, even if it fails
             places = share.samples[share.bounds[step] : share.bounds[step + 1]]
             arguments = self._seed, self.epoch, places, int(share.real[step])
-            batch = self._guard.read(lambda: self._writer.lay_out(self._sampler.draw(*arguments)))
+            batch = self._guard_of_draws.read(lambda: self._writer.lay_out(self._sampler.draw(*arguments)))
             latest = self._latest = (share, self.epoch, step), batch
         return latest[1]
 
