@@ -25,7 +25,8 @@ def identity_of(request: LoadRequest, source: Source) -> pb.SourceIdentity:
         args = {}
     drops = sorted(set(_own(request, source, request.drop)))
     renames = sorted(dict(_pairs(_own(request, source, request.rename))).items())
-    identity.options = _digest([list(map(_absolute, code)), drops, renames, sorted(args.items()), request.skip_bad])
+    options = [list(map(_absolute, code)), drops, renames, sorted(args.items()), request.skip_bad]
+    identity.options = _digest(options + ["single"] * request.single)
     if is_python(source.location):
         identity.paths.append(_digest(_absolute(source.location)))
         code.append(source.location)

@@ -2,16 +2,20 @@
 
 import json
 import pickle
+import re
 import sys
 
 import pytest
 import torch
 from torch_geometric.data import Data
+from torch_geometric.nn import GraphSAGE
+from torch_geometric.utils import to_undirected
 
+import graphfeed
 from graphfeed import GraphFeedError
 from support.loads import saved
 from support.sampling import assert_real, citations, plain
-from support.servers import Server, run, serve_here
+from support.servers import ROOT, Server, run, serve_here
 
 GRAPH = citations()
 TRAIN = GRAPH.train_mask.nonzero().flatten().tolist()
@@ -124,3 +128,23 @@ def test_a_dict_needs_no_pyg():
     )
     path = saved({"x": torch.ones(4, 1), "edge_index": torch.tensor([[2, 3, 0], [0, 0, 3]])})
     assert run(sys.executable, "-c", script, path).stdout == "[2, 2]\n"
+
+
+@pytest.mark.slow
+def test_the_guides_code_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GRAPHFEED_ADDRESS", "")
+    data = Data(x=GRAPH.x, edge_index=to_undirected(GRAPH.edge_index), train_mask=GRAPH.train_mask)
+    torch.save(data, "graph.pt")
+    servers, launch, names = [], graphfeed.launch, {"data": data, "model": GraphSAGE(5, 4, 3)}
+    monkeypatch.setattr(graphfeed, "launch", lambda source: servers.append(launch(source)))
+    try:
+        for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/guides/one-graph.md").read_text(), re.S):
+            exec(code, names)
+        (batch,), (train,) = names["valid"], names["train"]
+    finally:
+        for server in reversed(servers):
+            server.close()
+    held_out = set(map(tuple, batch.n_id[batch.edge_label_index[:, batch.edge_label == 1]].T.tolist()))
+    passed = {tuple(pair) for each in (batch, train) for pair in each.n_id[each.edge_index].T.tolist()}
+    assert names["out"].shape == (20, 4) and held_out and passed and not held_out & passed
