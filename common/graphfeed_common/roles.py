@@ -21,7 +21,9 @@ class Role(enum.Flag):
     OF_EDGES = enum.auto()  # where its rows could be the nodes or the edges, they are the edges
     LIKELY_OF_NODES = enum.auto()  # these two count only where every graph has as many edges as nodes
     LIKELY_OF_EDGES = enum.auto()
-    OF_SEEDS = enum.auto()  # in one large graph it is per node, even if there are as many edges
+    SURELY_OF_NODES = enum.auto()  # in one large graph it is per node, even if there are as many edges
+    SURELY_OF_EDGES = enum.auto()  # and per edge
+    HELD_OUT = enum.auto()  # as edges, they are not the ones to sample from
     OF_ATOMS = enum.auto()  # in a structure, it has a row for each atom
     OF_STRUCTURE = enum.auto()  # in a structure, as one vector or tensor, it describes the whole
     POSITION = enum.auto()  # coordinates, from which a model takes the lengths of edges
@@ -87,7 +89,9 @@ CONVENTIONS = (
     Convention("node_type", _.PYG_NODE_DATA),
     Convention("n_id", _.PYG_NODE_DATA),
     Convention("node_.*", _.OF_NODES),
-    Convention("y|(train|val|valid|test)_masks?", _.OF_SEEDS),
+    Convention("y|(train|val|valid|test)_masks?", _.SURELY_OF_NODES),
+    Convention(_word("edges?"), _.SURELY_OF_EDGES),
+    Convention(_word("val|valid|validation|dev|eval|test|neg|negatives?"), _.HELD_OUT),
     Convention(".*edge.*", _.OF_EDGES),
     Convention(_word(_NODE_WORDS), _.LIKELY_OF_NODES),
     Convention(_word(_EDGE_WORDS), _.LIKELY_OF_EDGES),

@@ -35,4 +35,4 @@ def test_its_score_is_within_the_spread_of_pygs(tmp_path, name, epochs):
         scores(tmp_path, "--seeds=5", f"--epochs={epochs}", f"--loader={each}") for each in ("graphfeed", "pyg")
     )
     print(name, ours, theirs)
-    assert len(ours) == 5 and min(theirs) <= statistics.mean(ours) <= max(theirs)
+    assert len(ours) == 5 and abs(statistics.mean(ours) - statistics.mean(theirs)) <= (max(theirs) - min(theirs)) / 2

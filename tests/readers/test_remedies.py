@@ -128,9 +128,10 @@ def test_joined_arrays_are_named_with_a_glob(tmp_path):
     assert whole(tmp_path / "*.json")["a"].tolist() == [0, 1]
 
 
-def test_one_graph_goes_in_a_list_or_a_glob(tmp_path):
+def test_one_graph_takes_a_flag_or_a_glob(tmp_path):
     graph = {"x": torch.ones(2, 1), "edge_index": torch.tensor([[0, 1, 1], [1, 0, 1]])}
-    assert_says(refusal(saved(graph)), "in a list", "quoted glob", "FILE.py:NAME")
+    assert_says(refusal(saved(graph)), "--single", "quoted glob", "FILE.py:NAME")
+    assert len(load(saved(graph), single=True)[0]) == 1
     for at in range(2):
         torch.save(graph, tmp_path / f"{at}.pt")
     assert [len(load(source)[0]) for source in (saved([graph]), tmp_path / "*.pt", live(lambda: [graph]))] == [1, 2, 1]

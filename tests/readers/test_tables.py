@@ -473,6 +473,7 @@ def test_what_pandas_wrote_is_what_pandas_reads(tmp_path):
     [
         (["1", "2.5"], [1.0, 2.5]),
         (["1", ""], [1.0, NAN]),
+        (["1.5", ""], [1.5, NAN]),
         (["", "NA"], [NAN, NAN]),
         (["-inf", " 1e3 ", ".5"], [-math.inf, 1000.0, 0.5]),
         (["1", "007"], ["1", "007"]),
@@ -486,9 +487,9 @@ def test_what_pandas_wrote_is_what_pandas_reads(tmp_path):
     ],
 )
 def test_the_last_cell_counts_for_its_columns_type(cells, expected):
-    text = "k,a\n" + f"k,{cells[0]}\n" * 1500 + "".join(f"k,{cell}\n" for cell in cells)
+    text = "k,a\n" + f"k,{cells[0]}\n" * 3500 + "".join(f"k,{cell}\n" for cell in cells)
     found = Gathered(written(text, "a.csv"))
-    assert_equal([sample["a"] for sample in found.samples], expected[:1] * 1500 + expected)
+    assert_equal([sample["a"] for sample in found.samples], expected[:1] * 3500 + expected)
     assert found.warnings == []
 
 

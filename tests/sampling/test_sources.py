@@ -2,6 +2,7 @@
 
 import json
 import re
+import warnings
 
 import numpy as np
 import pytest
@@ -118,7 +119,7 @@ def test_tolokers_as_it_is_published():
     assert np.array_equal(batch["node_features"], arrays["node_features"][batch["n_id"]])
 
 
-@pytest.mark.parametrize("key", ["weight", "score", "h"])
+@pytest.mark.parametrize("key", ["weight", "knowledge_emb", "h"])
 @pytest.mark.parametrize("kind", [dict, Data])
 def test_a_field_that_could_be_per_node_or_per_edge_is_a_question(kind, key):
     values = torch.arange(6.0)
@@ -150,7 +151,7 @@ def test_a_field_that_could_be_per_node_or_per_edge_is_a_question(kind, key):
         ("cited", lambda graph: graph.neighbors([-2]), "at least -1"),
         ("cited", lambda graph: graph.neighbors(5), "a number for each hop"),
         ("cited", lambda graph: graph.neighbors({CITES: [2]}), "It has no types"),
-        ("cited", lambda graph: graph.links([2], [[0, 1, 2]] * 3), "Pass node ids as [2, K]"),
+        ("cited", lambda graph: graph.links([2], [[0, 1, 2]] * 3), "node ids as [2, K]"),
         ("cited", lambda graph: graph.links([2], [[0], [60]]), "node 60"),
         ("cited", lambda graph: graph.links([2], labels=[1, 2]), "each of the 150 edges"),
         ("cited", lambda graph: graph.links([2], negatives=-1), "negatives"),
@@ -167,6 +168,7 @@ def test_a_field_that_could_be_per_node_or_per_edge_is_a_question(kind, key):
         ("academy", lambda graph: graph.neighbors({CITES: [2]}, "paper"), "lack the edge type author__writes__paper"),
         ("academy", lambda graph: graph.neighbors({"cites": [2], (): [1, 1]}, "paper"), "the same number of hops"),
         ("academy", lambda graph: graph.links([2]), "pass edges=(TYPE, PAIRS)"),
+        ("academy", lambda graph: graph.links([2], "edge_index"), "edges=(TYPE, 'edge_index')"),
         ("academy", lambda graph: graph.links([2], ("a", "b", "c")), "no edge type a__b__c"),
         ("academy", lambda graph: graph.links([2], (WRITES, [[30], [0]])), "25 nodes of the type author"),
     ],
@@ -197,3 +199,47 @@ def test_labels_that_already_mark_negatives_draw_a_warning(served):
     with pytest.warns(match="pass negatives=0"):
         (batch,) = served.dataset("cited", 2).links([1], [[0, 1], [2, 3]], [1.0, 0.0])
     assert batch.edge_label.tolist() == [2, 1, 0, 0]
+
+
+def test_stored_negatives_without_their_labels_draw_a_warning():
+    graph = Data(**ARRAYS, edge_label_index=RING, edge_label=torch.arange(6.0) % 2)
+    with serve_here(saved(graph)) as served, pytest.warns(match="pass labels='edge_label' and negatives=0"):
+        list(served.dataset(None, 6).links([1], "edge_label_index"))
+
+
+def test_held_out_edges_are_never_taken_for_the_graphs():
+    nodes, (senders, receivers) = {"x": CITED.x, "test_edge_index": RING}, CITED.edge_index
+    (batch,) = sampled(saved(nodes | {"senders": senders, "receivers": receivers}), [3, 4], single=True)
+    assert len(batch["e_id"]) and torch.equal(batch["n_id"][batch["edge_index"]], CITED.edge_index[:, batch["e_id"]])
+    for others, says in [
+        ({}, "no edge_index"),
+        ({"other_edge_index": RING, "senders": senders, "receivers": receivers}, "could be"),
+    ]:
+        with pytest.raises(GraphFeedError, match=says):
+            sampled(saved(nodes | others), None, single=True)
+
+
+@pytest.mark.parametrize("edges", [{"links": RING}, {"src": RING[0], "dst": RING[1]}, RING.float()], ids=range(3))
+def test_a_type_whose_edges_are_not_found_is_refused(edges):
+    graph = {"a": {"x": CITED.x}, ("a", "to", "a"): {"edge_index": RING}, ("a", "by", "a"): edges}
+    with pytest.raises(GraphFeedError, match="no edge_index in a__by__a"):
+        sampled(saved(graph), "a", single=True)
+
+
+def test_what_has_an_item_for_each_node_never_comes_whole():
+    path = saved(Data(**ARRAYS | {"y": CITED.y.numpy()}, parts=list(CITED.x)))
+    for rule, says in [("", "--rule parts=list"), ("parts=list,y=list", "field y: .* with no --rule")]:
+        with pytest.raises(GraphFeedError, match=says):
+            sampled(path, rule=rule)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        batch = sampled(path, rule="parts=list")[0]
+    assert torch.equal(torch.stack(batch["parts"]), batch["x"]) and torch.equal(batch["y"], CITED.y[batch["n_id"]])
+    with pytest.warns(match="not a row for each of the 150 edges"):
+        sampled(saved(Data(**ARRAYS, edge_weight=torch.ones(75))))
+
+
+def test_int32_edges_come_as_from_pyg_unless_they_are_asked_for():
+    path = saved(Data(**ARRAYS | {"edge_index": CITED.edge_index.int()}))
+    found = [sampled(path, dtype=dtype)[0]["edge_index"].dtype for dtype in ("", "edge_index=int32")]
+    assert found == [torch.int64, torch.int32]

@@ -77,6 +77,9 @@ class Graph:
         self.root = root
         groups = {key: child for key, child in root.children.items() if isinstance(child, Group) and child.is_mapping}
         typed = {key: group for key, group in groups.items() if isinstance(key, tuple) and len(key) == 3}
+        for key in root.children.keys() - groups.keys():
+            if isinstance(key, tuple) and len(key) == 3:
+                raise self.without_edges(root.children[key])
         self.has_types = root.kind == "hetero" or bool(typed)
         if not self.has_types:
             self.nodes = {None: NodeType(None, root, self._count_of_edges_nodes(root))}
@@ -121,15 +124,19 @@ class Graph:
             raise UsageError(f"{self.name} {problem} {name}. {self._choices(name, found or self.edges)}")
         return self.edges[found[0]]
 
+    def without_edges(self, group: Group | Field) -> UsageError:
+        return UsageError(
+            f"{self.name} has no edge_index{f' in {group.name}' * bool(group.name)} to sample from. If its edges have "
+            "another name there, serve it with --rename NAME=edge_index, or for two arrays --rule src=index,dst=index. "
+            "Otherwise, as for a sparse matrix or a dict around the graph, save a Data or HeteroData that has one."
+        )
+
     def _choices(self, wanted: str, keys: Any) -> str:
         return choices(wanted, list(map(key_text, keys))) if self.has_types else "It has no types, so leave that out."
 
     def _count_of_edges_nodes(self, group: Group) -> int:
         if not (fields := self._end_fields(group)):
-            raise UsageError(
-                f"{self.name} has no edge_index to sample from. If its edges have another name, serve it with "
-                "--rename NAME=edge_index. A sparse matrix needs --preprocess, to turn it into an edge_index."
-            )
+            raise self.without_edges(group)
         return self.number(fields[0].nodes[0])
 
     def _counting_field(self, group: Group) -> Field | None:
@@ -160,15 +167,15 @@ class Graph:
                 name = group.children[EDGE_INDEX].name
                 raise UsageError(f"{self.name}, field {name}: it is no [2, E] index. Serve it as one, with no --rule.")
             return [pairs[EDGE_INDEX]]
-        if len(pairs) > 1:
-            names = [each.name for each in pairs.values()]
-            raise UsageError(
-                f"{self.name}: each of {', '.join(names)} could be its edges. Serve it with --rename for one of them, "
-                f"such as --rename {names[0]}=edge_index."
-            )
         flat = [key for key, each in indexes.items() if len(each.dims) == 1]
-        halves = ([indexes[key], indexes[other]] for key in flat if (other := roles.target_end(key, flat)))
-        return list(pairs.values()) or next(halves, [])
+        ways = [[key] for key in pairs] + [[key, other] for key in flat if (other := roles.target_end(key, flat))]
+        found = [[indexes[key] for key in keys] for keys in ways if not roles.has(keys[0], Role.HELD_OUT)]
+        if len(found) > 1:
+            raise UsageError(
+                f"{self.name}: each of {', '.join(fields[0].name for fields in found)} could be its edges. Serve it "
+                "with --rename NAME=edge_index for the right one, or --drop the others."
+            )
+        return next(iter(found), [])
 
     def _edge_type(self, key: Any, group: Group, source: NodeType, target: NodeType) -> EdgeType:
         fields = self._end_fields(group)

@@ -10,6 +10,7 @@ import numpy as np
 from graphfeed_common.batches.recipe import Node, check_format, is_wanted
 from graphfeed_common.pyg_names import EDGE_INDEX, NODE_COUNT
 from graphfeed_protos import graphfeed_pb2 as pb
+from graphfeed_protos import values as codec
 from graphfeed_protos.dtypes import DTYPE_NAMES
 from graphfeed_protos.errors import UsageError, choices
 
@@ -17,7 +18,7 @@ from ..rules.schema import Field, Group, child_name
 from .draw import Draw
 from .gather import RowGather
 from .graph import EdgeType, Graph, NodeType, Values
-from .owners import Owner, doubt_about, owner_of
+from .owners import Owner, doubt_about, owner_of, refuse_rows
 from .seeds import Seeds
 
 Makers = dict[Any, Callable[[], Node]]
@@ -57,6 +58,8 @@ class SampledRecipe:
         graph = self._graph
         types: list[Owner] = [*graph.nodes.values(), *graph.edges.values()]
         own = [each for each in types if each.group is group]
+        if not group.is_mapping:
+            refuse_rows(graph, group.name, len(group.children), around, f"Serve it with --rule {group.name}=list")
         # PyG leaves a graph's inner containers whole.
         owners = own or (around if graph.root.kind == "dict" else [])
         makers: Makers = {
@@ -92,7 +95,8 @@ class SampledRecipe:
         for end, field in enumerate(kind.fields):
             rows = end if len(kind.fields) == 2 else slice(2)
             make = partial(_ends, kind, rows, not field.axis)
-            makers[keys[id(field)]] = partial(self._array, field.dtype, len(field.dims), make)
+            dtype = field.dtype if field.has_given_dtype else "int64"  # as from PyG, also for int32
+            makers[keys[id(field)]] = partial(self._array, dtype, len(field.dims), make)
         makers.setdefault("e_id", partial(self._array, "int64", 1, lambda draw: draw.edges[kind][2]))
         makers["num_sampled_edges"] = partial(self._numbers, 1, lambda draw: draw.per_hop[kind])
 
@@ -140,6 +144,8 @@ class SampledRecipe:
         data = values.stored()
         length = _list_length(data)
         owner = None if length is None else owner_of(self._graph, key, values.field, length, owners)
+        if length is None and (shape := getattr(codec.decode(data.data, 1)[0], "shape", ())):
+            refuse_rows(self._graph, values.field.name, shape[0], owners, "Serve it with no --rule")
         items = cache(partial(_item_bounds, data))
 
         def make(draw: Draw) -> np.ndarray:

@@ -10,7 +10,7 @@ from graphfeed_protos import graphfeed_pb2 as pb
 from graphfeed_protos.dtypes import DTYPES
 from graphfeed_protos.errors import UsageError, choices
 
-from ..rules.schema import Field, Group
+from ..rules.schema import Field, Group, child_name
 from .graph import EdgeType, Graph, NodeType, Values
 
 MOST_HOPS, MOST_NEGATIVES = 64, 10_000
@@ -62,7 +62,10 @@ def find_fan_outs(graph: Graph, sampling: pb.Sampling) -> dict[EdgeType, list[in
             f"Every edge type needs the same number of hops, at most {MOST_HOPS}, each with a fan-out of -1 or more; "
             f"got {str(list(given.values()))[:200]}."
         )
-    return {kind: given[kind if kind in given else None] for kind in graph.edges.values()}
+    fan_outs = {kind: given[kind if kind in given else None] for kind in graph.edges.values()}
+    for kind in (kind for kind, counts in fan_outs.items() if any(counts) and not kind.fields):
+        raise graph.without_edges(kind.group)
+    return fan_outs
 
 
 def _seed_nodes(graph: Graph, sampling: pb.Sampling) -> Seeds:
@@ -86,7 +89,8 @@ def _seed_nodes(graph: Graph, sampling: pb.Sampling) -> Seeds:
             raise UsageError(f"{what}: the mask has {length:,} entries, and {_of(graph, kind)}. Pass one for each.")
         array, is_mask = np.flatnonzero(array) if array.dtype == bool else array, True
     elif len(array) == kind.count > 2 and array.max() <= 1:
-        raise UsageError(f"{what}: it has a 0 or 1 for each node, so it may be a mask or ids. Pass a mask as bools.")
+        remedy = f"serve it with --dtype {child_name(kind.group.name, name)}=bool" if name else "pass it as bools"
+        raise UsageError(f"{what}: it has a 0 or 1 for each node, so it may be a mask or ids. If a mask, {remedy}.")
     else:
         is_mask = False
     _check_range(what, array, graph, kind)
@@ -95,18 +99,19 @@ def _seed_nodes(graph: Graph, sampling: pb.Sampling) -> Seeds:
 
 def _seed_links(graph: Graph, sampling: pb.Sampling) -> Seeds:
     words, name = list(sampling.seed_type), sampling.seeds.field
-    if graph.has_types and not words and name:
+    is_field = any(name in kind.group.children for kind in graph.edges.values())
+    if graph.has_types and not words and name and not is_field:
         words, name = [name], ""
     if graph.has_types and not words and len(graph.edges) != 1:
-        known = choices("", list(map(key_text, graph.edges)))
-        raise UsageError(f"{graph.name} has edge types, so pass edges=(TYPE, PAIRS), or just a type. {known}")
+        known, pairs = choices("", list(map(key_text, graph.edges))), repr(name) if name else "PAIRS"
+        raise UsageError(f"{graph.name} has edge types, so pass edges=(TYPE, {pairs}), or just a type. {known}")
     kind = graph.edge_type(words) if words else next(iter(graph.edges.values()))
     given, ends = _named(graph, kind.group, name) if name else _sent(sampling.seeds), kind.ends
     if given is not None:
         what, array = f"{graph.name}, field {name}" if name else "edges", _integers(given, sampling.seeds, "edges")
         array = array.T if isinstance(given, Values) and given.field.join == "index" and not given.field.axis else array
         if array.ndim != 2 or len(array) != 2 or array.dtype == bool:
-            raise UsageError(f"{what}: it is {array.dtype} of shape {list(array.shape)}. Pass node ids as [2, K].")
+            raise UsageError(f"{what}: it has the shape {list(array.shape)}. Pass integer node ids as [2, K].")
         ends = array[0], array[1]
         for end, end_type in zip(ends, (kind.source, kind.target)):
             _check_range(what, end, graph, end_type)
@@ -116,6 +121,17 @@ def _seed_links(graph: Graph, sampling: pb.Sampling) -> Seeds:
     labels = _named(graph, kind.group, sampling.labels.field) if sampling.labels.field else _sent(sampling.labels)
     if labels is not None:
         _add_labels(seeds, labels.whole() if isinstance(labels, Values) else labels)
+    elif isinstance(stored := kind.group.children.get(name.removesuffix("_index")), Field) and stored.dtype:
+        values = graph.values(stored)
+        if (
+            name.endswith("_index")
+            and values.shape == (seeds.count,)
+            and np.count_nonzero(values.whole()) < seeds.count
+        ):
+            seeds.warnings.append(
+                f"every edge in {name} counts as a positive, and {stored.name} is 0 for some. If those are negatives, "
+                f"pass labels={name.removesuffix('_index')!r} and negatives=0."
+            )
     return seeds
 
 

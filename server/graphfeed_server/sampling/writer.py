@@ -64,11 +64,13 @@ class Writer:
                 blocks.append((value.gather, ids[first : first + step], target + offset + first * row_bytes))
         if batch.size < _SHARED_FROM:
             return _gather_all(blocks, self._workspaces[0])
-        later = self._helper.submit(lambda: (meanwhile(), _gather_all(blocks, self._workspaces[1])))
+        drawing = self._helper.submit(meanwhile)
+        later = self._helper.submit(_gather_all, blocks, self._workspaces[1])
         try:
             _gather_all(blocks, self._workspaces[0])
         finally:
             later.result()  # whatever happens, the target must outlive its writing
+        drawing.result()
 
 
 def _gather_all(blocks: deque[_Block], workspace: Workspace) -> None:

@@ -101,6 +101,8 @@ def describe_seeds(dataset: Dataset, sampling: pb.Sampling) -> pb.Description:
     graph, description = Graph(dataset, sampling), describe(dataset)
     description.num_samples = description.source_samples = find_seeds(graph, sampling).count
     find_fan_outs(graph, sampling)
+    # Those that offer a rule are about joining many graphs, and following one could do harm here.
+    description.warnings[:] = [each for each in description.warnings if "--rule" not in each or "how many" in each]
     description.spare_nodes, description.has_seeds = 0, True
     return description
 

@@ -60,7 +60,7 @@ def about_named_samples(samples: dict[Any, Any]) -> str | None:
         return None
     return (
         f"its entries ({listed(samples)}) were read as samples, but they may be the fields of one sample, or groups "
-        f"of columns. Save a list of samples (a list of one, if this is one sample), {PYTHON_REMEDY}"
+        f"of columns. If this is one sample, pass --single. Or save a list of samples, {PYTHON_REMEDY}"
     )
 
 
@@ -70,7 +70,7 @@ def about_rows(container: Any, rows: int, earlier_files: Collection[int], *, man
     if not many_files and shows_nodes(columns):
         return (
             "its rows were read as samples, but they may be the nodes of one graph. "
-            f"If so, save it in a list of one, {PYTHON_REMEDY}"
+            f"If so, pass --single, {PYTHON_REMEDY}"
         )
     most = max(rows, *earlier_files, 0)
     # Chunks are equally long, give or take a row, but for the last. A label on each row speaks for chunks too.

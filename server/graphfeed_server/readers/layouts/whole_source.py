@@ -232,7 +232,9 @@ class WholeSource:
 
 
 def _could_be_one_graph(top: Any, look: Callable[[Any], Any]) -> bool:
-    """A dict with edges or arrays of its own. Splits of graphs have neither."""
+    """Not so splits, which are PyG graphs or lists."""
     if not isinstance(top, dict) or isinstance(top, Graph):
         return False
-    return any(isinstance(key, tuple) or has(key, Role.EDGES) or is_array(look(value)) for key, value in top.items())
+    return any(
+        has(key, Role.EDGES) or type(found := look(value)) is dict or is_array(found) for key, value in top.items()
+    )

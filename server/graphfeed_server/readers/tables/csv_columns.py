@@ -75,7 +75,7 @@ class Column:
         if "long" in kinds:
             kinds = ["huge" if kind == "long" and abs(int(cell)) >> 63 else kind for kind, cell in zip(kinds, cells)]
         self._counts.update(kinds)
-        for kind in self._counts.keys() - self._first.keys():
+        for kind in set(kinds) - self._first.keys():
             self._first[kind] = lines[kinds.index(kind)], cells[kinds.index(kind)]
 
     def _adds_no_kind(self, cells: Sequence[str]) -> bool:
