@@ -41,7 +41,7 @@ def links(page):
     return [((page.parent / path).resolve() if path else page, anchor) for path, _, anchor in targets]
 
 
-@pytest.mark.parametrize("page", ["tutorial.md", "guides/load-data.md"])
+@pytest.mark.parametrize("page", ["tutorial.md", pytest.param("guides/load-data.md", marks=pytest.mark.slow)])
 def test_a_session_gives_the_output_that_is_shown(page, tmp_path):
     """A Python block is the file that its first line names. A command that fails shows its error."""
     commands = 0

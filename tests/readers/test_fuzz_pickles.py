@@ -129,6 +129,7 @@ def test_a_damaged_zip_never_gives_other_values(tmp_path, library):
     assert 0.05 * ROUNDS < accepted < 0.95 * ROUNDS
 
 
+@pytest.mark.slow
 def test_a_damaged_pickle_in_a_sound_zip(tmp_path, library):
     rng, archives = random.Random(1), [zipfile.ZipFile(saved(container)) for container in containers()]
     loaded = 0
@@ -143,6 +144,7 @@ def test_a_damaged_pickle_in_a_sound_zip(tmp_path, library):
     assert 0.1 * ROUNDS < loaded < 1.9 * ROUNDS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["old format", "plain"])
 def test_files_without_checksums(tmp_path, library, kind):
     rng = random.Random(2)

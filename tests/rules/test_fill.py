@@ -37,6 +37,7 @@ KINDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*leaves it empty")
 @pytest.mark.parametrize("name", KINDS)
 @pytest.mark.parametrize("lacks", [{}, None], ids=["absent", "None"])

@@ -5,6 +5,7 @@ import tempfile
 import warnings
 from pathlib import Path
 
+import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -91,6 +92,7 @@ def in_three_files(samples):
 SOURCES = [saved, live, in_three_files, lambda samples: written(pickle.dumps(samples), "data.pkl")]
 
 
+@pytest.mark.slow
 @settings(max_examples=tries(100))
 @given(
     TREES,

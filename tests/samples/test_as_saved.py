@@ -151,6 +151,7 @@ def test_what_in_memory_dataset_save_writes_comes_back_with_its_class(tmp_path):
     assert_as_saved(graphfeed.load(path), torch.load(path, weights_only=False))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("factory", "weights_only"), [(list, True), (int, True), (float, False)])
 def test_a_defaultdict_keeps_its_default(factory, weights_only):
     counts = collections.defaultdict(factory, a=factory())
@@ -182,6 +183,7 @@ class Tagged(dict):
 """
 
 
+@pytest.mark.slow
 def test_the_users_own_classes_come_back(tmp_path, monkeypatch):
     (tmp_path / "own_classes.py").write_text(OWN_CLASSES)
     monkeypatch.syspath_prepend(tmp_path)
@@ -200,6 +202,7 @@ def test_the_users_own_classes_come_back(tmp_path, monkeypatch):
     assert_same(loaded["times"][0].to_dict(), events.to_dict())
 
 
+@pytest.mark.slow
 def test_the_other_formats_give_samples(tmp_path):
     rows = [{"tokens": list(range(at)), "score": at / 7, "text": "é" * at} for at in range(12)]
     for at in (1, 2, 10):
@@ -263,6 +266,7 @@ def graphs_with_more_than_attributes():
     return [weighted, typed, *batches]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_from_code", [False, True])
 def test_pyg_graphs_keep_private_attributes_empty_types_and_being_a_batch(is_from_code):
     path = saved(originals := graphs_with_more_than_attributes())
@@ -284,6 +288,7 @@ def test_a_server_of_batches_is_not_asked_for_samples_that_it_has_trimmed():
         assert graphfeed.load(path)[0]._weight == 2.5
 
 
+@pytest.mark.slow
 def test_a_masked_array_is_refused_by_name_and_preprocess_can_fill_it():
     path = saved([{"a": np.ma.array([at, 99], mask=[False, True])} for at in range(3)])
     with pytest.raises(GraphFeedError) as caught:

@@ -94,6 +94,7 @@ def test_another_job_finds_the_copy_by_any_path_and_keeps_its_server(originals, 
     wait_until(lambda: not servers_of(path))
 
 
+@pytest.mark.slow
 def test_nothing_is_left_when_the_only_user_is_killed(path):
     folder = Path(tempfile.mkdtemp())
     job = """
@@ -110,6 +111,7 @@ def test_nothing_is_left_when_the_only_user_is_killed(path):
     wait_until(lambda: servers_of(path) == others and not list(folder.glob("graphfeed-*/*")))
 
 
+@pytest.mark.slow
 def test_a_killed_server_leaves_readers_whole_and_later_ones_get_it_back(originals):
     before = set(private_folder().iterdir())
     graphs = graphfeed.load(path := saved(originals))

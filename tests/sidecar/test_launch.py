@@ -70,6 +70,7 @@ def test_parts_have_the_names_that_each_caller_expects_of_the_server_that_they_s
     assert "no dataset is made of version" in capfd.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("module", ["made", "folder.made"])
 def test_a_module_that_has_changed_gets_a_new_server(module, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -196,6 +196,7 @@ def test_a_frozen_dead_or_changed_server_raises(source, graphs, tmp_path):
         assert_all_raise(old, "other data as train: the values of x, or their order, differ")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

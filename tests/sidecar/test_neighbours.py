@@ -88,6 +88,7 @@ def test_a_dataset_that_one_job_has_pickled_opens_in_the_next(source, graphs, mo
         assert indices_of(dataset) == list(range(len(graphs))) and samples[3]["x"].equal(graphs[3]["x"])
 
 
+@pytest.mark.slow
 def test_run_uses_the_copy_of_serve_and_its_own_once_that_has_gone(source):
     with Server(source, address=Address.default().path) as server, Job.under_run(source) as job:
         assert ready_pid(job.address) == server.process.pid and health(job.address) == "SERVING"

@@ -43,6 +43,7 @@ BAD_INPUT = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "command"), [*zip(BAD_INPUT, ["serve", "inspect", "pack"] * 4), ("edge", "run")], ids=str
 )

@@ -65,6 +65,7 @@ def test_pickled_samples_come_back(tree, write, rng):
     assert_comes_back(write(samples), samples)
 
 
+@pytest.mark.slow
 @settings(max_examples=tries(100))
 @given(trees(RICH, ["dict", "ordered", "tuple", "list", "named"]), RANDOMS)
 def test_a_python_sources_samples_come_back(tree, rng):
@@ -111,6 +112,7 @@ def test_what_changes_after_the_first_chunks_comes_back():
     assert_comes_back(saved(samples), samples)
 
 
+@pytest.mark.slow
 def test_samples_with_keys_of_their_own_come_back_past_the_limit_on_fields():
     samples = [{f"key {at} {each}": each for each in range(50)} for at in range(100)]
     assert_comes_back(live(samples), samples)

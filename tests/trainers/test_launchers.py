@@ -68,6 +68,7 @@ def test_a_rank_is_never_guessed(variables, message, monkeypatch):
         take(RemoteGraphDataset("train"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("how", "samples", "warns"), [("task", 16, 0), ("prompt", 46, 0), ("tmux", 16, 1)])
 def test_the_first_task_of_srun_with_a_terminal_is_alone_only_at_a_prompt(how, samples, warns):
     (found,) = on_ranks(

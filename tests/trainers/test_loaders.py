@@ -82,6 +82,7 @@ def test_a_dataset_of_the_users_may_take_our_batches_apart_for_a_loader(make):
     assert sorted(index for batch in DataLoader(Indices(), batch_size=5) for index in batch) == list(range(46))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("workers", "stop"), [(0, 0), (0, 1), (0, 15), (0, 16), (0, None), (2, 5), (2, 16)])
 def test_a_stateful_loader_resumes_within_a_loop_that_sets_the_epoch(make, workers, stop):
     before, after = (wrap(make(), "stateful", workers) for _ in range(2))

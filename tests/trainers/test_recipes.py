@@ -34,6 +34,7 @@ def test_every_recipe_is_run():
     assert recipes().keys() == {*IN_A_GROUP, *VIEWS, *BATCHES, *SCRIPTS, "Hugging Face Trainer"}
 
 
+@pytest.mark.slow
 @needs("lightning")
 @needs("accelerate")
 def test_the_recipes_for_ranks_in_a_group():
