@@ -463,7 +463,12 @@ def test_what_pandas_wrote_is_what_pandas_reads(tmp_path):
     pandas, random = pytest.importorskip("pandas"), np.random.default_rng(0)
     frame = pandas.DataFrame({"y": random.normal(size=2500) ** 21, "n": random.integers(-(2**63), 2**63, 2500)})
     frame = frame.assign(y=frame.y.mask(frame.n % 5 == 0), flag=frame.n > 0, text=" a;'b',\r\n\"c\" ")
-    for name, options in {"a.csv": {}, "b.csv.gz": {"sep": ";", "decimal": ","}, "c.tsv": {"sep": "\t"}}.items():
+    for name, options in {
+        "a.csv": {},
+        "b.csv.gz": {"sep": ";", "decimal": ","},
+        "c.tsv": {"sep": "\t"},
+        "d.tsv": {"sep": "\t", "decimal": ","},
+    }.items():
         frame.to_csv(tmp_path / name, **options)
         assert_equal(loaded(tmp_path / name), frame.to_dict("records"))
 

@@ -1,6 +1,7 @@
 """ASE's databases: SQLite, and the LMDB of fairchem."""
 
 import contextlib
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -19,6 +20,7 @@ from ..stores.lmdb_folders import add_shards, holds_shards
 from .structure import add_structures, describe, reading, sample_of, sized
 
 _ASELMDB = ".aselmdb"
+_NO_TABLE = re.compile("_|calculator_parameters$")
 _ROWS_AT_ONCE = 256  # ASE fetches all that it selects
 
 
@@ -84,7 +86,7 @@ def _aselmdb_samples(path: Path, sink: Sink, *, progress: Progress) -> Iterator[
 def _sample_in(saved: Any, place: str, row_in: Callable[[Any], Any] = lambda row: row) -> Any:
     try:
         row = row_in(saved)
-        tables = {key: row[key] for key in row if type(row[key]) is dict and key != "calculator_parameters"}
+        tables = {key: value for key, value in vars(row).items() if type(value) is dict and not _NO_TABLE.match(key)}
         return sample_of(row.toatoms(), row.key_value_pairs, row.data, tables)
     except MemoryError:
         raise

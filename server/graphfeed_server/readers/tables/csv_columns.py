@@ -26,6 +26,7 @@ _KINDS = {
     "padded": "[+-]?0[0-9]+",
     "float": f"[+-]?(?:{_WHOLE}{_EXPONENT}|(?i:inf|infinity|nan))",
     "comma_or_thousands": "[+-]?[1-9][0-9]{0,2},[0-9]{3}",
+    "sure_comma": f"(?:-{_WHOLE},[0-9]+|{_WHOLE},0[0-9]+)(?:{_EXPONENT})?",  # no list of two labels looks so
     "comma": f"[+-]?{_WHOLE},[0-9]+(?:{_EXPONENT})?",
     "boolean": "(?i:true|false)",
     # 1,234.5 and 1 234,5, 12 %, (12) and 12-, and the typographic minus.
@@ -36,7 +37,7 @@ _CELL = re.compile(
     re.ASCII | re.DOTALL,
 )
 _INTEGERS = {"integer", "long"}
-_POINTS, _COMMAS = {"point", "point_or_thousands"}, {"comma", "comma_or_thousands"}
+_POINTS, _COMMAS = {"point", "point_or_thousands"}, {"comma", "sure_comma", "comma_or_thousands"}
 _NUMBERS = _INTEGERS | {"huge", "float", "missing"}  # with either decimal mark
 
 _PLAIN_NUMBERS = _POINTS | {"integer", "missing", "float"}
@@ -92,10 +93,10 @@ class Column:
     def is_integer(self) -> bool:
         return self._first.keys() <= _INTEGERS
 
-    @property
-    def has_decimal_commas(self) -> bool:
-        """Beyond doubt: 12,5 or 0,125."""
-        return "comma" in self._first and self._first.keys() <= _NUMBERS | _COMMAS
+    def has_decimal_commas(self, separator: str) -> bool:
+        """Beyond doubt: 12,5 between semicolons. Between tabs, that is as likely a list of two labels."""
+        signs = {";": {"comma", "sure_comma"}, "\t": {"sure_comma"}}.get(separator, set())
+        return bool(signs & self._first.keys()) and self._first.keys() <= _NUMBERS | _COMMAS
 
     def plain_kinds(self, separator: str, file_has_decimal_commas: bool, warn: Callable[[str], None]) -> set[str]:
         """Those of its cells, whichever way this file writes numbers."""
@@ -103,7 +104,7 @@ class Column:
         if kinds <= _NUMBERS | _POINTS:
             if file_has_decimal_commas and kinds & _POINTS == {"point_or_thousands"}:
                 raise self._ambiguous("point_or_thousands")
-        elif kinds <= _NUMBERS | _COMMAS and separator == ";":  # elsewhere, 8,20 is as likely a list of two labels
+        elif kinds <= _NUMBERS | _COMMAS and (separator == ";" or file_has_decimal_commas):
             if not file_has_decimal_commas:
                 raise self._ambiguous("comma_or_thousands")
         elif not kinds <= {"boolean", "missing"}:

@@ -76,7 +76,7 @@ def _survey(path: Path, progress: Progress) -> _Survey:
     rows, warnings = Rows(path, Progress()), list[str]()
     _check_header(rows, warnings.append)
     every = _columns(rows, progress, warnings.append)
-    columns, has_commas = _named(rows, every), rows.separator == ";" and any(each.has_decimal_commas for each in every)
+    columns, has_commas = _named(rows, every), any(each.has_decimal_commas(rows.separator) for each in every)
     kinds = {
         name: column.plain_kinds(rows.separator, has_commas, warnings.append) for name, (_, column) in columns.items()
     }
