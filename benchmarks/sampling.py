@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 import warnings
+from collections import deque
 from collections.abc import Iterator
 from itertools import chain, islice, repeat
 from pathlib import Path
@@ -30,8 +31,7 @@ def run() -> None:
 
 def _rate(batches: Iterator[Any]) -> float:
     """With a consumer that reads the last element of each tensor, as in the other sections."""
-    for _ in islice(batches, _PREPARED):
-        pass
+    deque(islice(batches, _PREPARED), 0)
     count, started = 0, time.perf_counter()
     while count < 8 or time.perf_counter() - started < 2:
         batch, count = next(batches), count + 1

@@ -8,6 +8,7 @@ time. The reply to Outline is followed by one [FILE] for each of its files, with
     server  [BATCHES, pass, epoch, step, slots, layouts]   that step and the next few
     client  [RELEASE, ring, [slot, ...]]               the server may fill these again
     client  [SEEK, pass, position]                     go on from there, under a new pass number
+    client  [WIDEN, ring]                              one more slot, for a ring that has fewer than usual
 
 These frames are private. Any change to them needs a new PROTOCOL_VERSION; CALL and ERROR never change.
 """
@@ -22,7 +23,8 @@ from typing import Any
 
 import msgpack
 
-CALL, REPLY, ERROR, HEARTBEAT, RING, BATCHES, RELEASE, SEEK, FILE = range(9)
+CALL, REPLY, ERROR, HEARTBEAT, RING, BATCHES, RELEASE, SEEK, FILE, WIDEN = range(10)
+USUAL_SLOTS = 6  # at least: the trainer's last two batches, two on their way to a GPU, and two ahead
 NO_CALL = "a first frame that is no call"  # every version says this of a method that it does not know
 
 _RECEIVE_BYTES = 1 << 16

@@ -90,15 +90,27 @@ def test_fields_format_and_transform(served):
     assert first("cited", device="meta").x.is_meta
 
 
-def test_all_views_share_one_index_and_large_batches_get_a_short_ring():
+def test_all_views_share_one_index_and_large_batches_get_a_short_ring_that_widens():
+    def is_in_ring(batch):
+        return not batch.x.untyped_storage().resizable()
+
+    def slots():
+        return round(served.status().streams[0].ring_bytes / 1.25 / (view.stats().bytes / view.stats().batches))
+
     torch.manual_seed(0)
     graph = Data(x=torch.randn(8000, 600), edge_index=torch.randint(8000, (2, 90_000)))
     with serve_here(saved(graph)) as served:
         assert len(served.dataset(None, 500).neighbors([9, 9])) == 16 and served.status().index_bytes == 0
         view = served.dataset(None, 500).neighbors([9, 9], range(3000))
-        assert not any(batch.x.untyped_storage().resizable() for batch in view)  # none was copied out
-        kept, (stream,) = list(view), served.status().streams
-        assert stream.ring_bytes < 4.2 * view.stats().bytes / view.stats().batches
+        labels = [batch.n_id[:500] for batch in view if is_in_ring(batch)]
+        assert torch.cat(labels).tolist() == list(range(3000)) and slots() == 3
+        first = next(iter(view))
+        for batch in view:
+            assert_real(batch, graph)
+        del batch
+        assert all(is_in_ring(batch) for batch in view) and slots() == 4
+        kept = [first, *view, *view]
+        assert not is_in_ring(kept[-1])
         for batch in kept:
             assert_real(batch, graph)
         next(iter(served.dataset(None, 5, rank=1, world_size=2).links([1])))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 
 from graphfeed_protos import graphfeed_pb2 as pb
-from graphfeed_protos.methods import LAYOUT_ARRAYS, LAYOUT_GRAPHS
+from graphfeed_protos.methods import LAYOUT_ARRAYS, LAYOUT_BYTES, LAYOUT_GRAPHS
 
 from .._transport.base import RawBatch
 from . import moving
@@ -16,6 +16,8 @@ from .cuda import Upload, uploader_for
 from .devices import resolve_device as resolve_device
 from .lists import compile_lists
 from .tree import compile_tree, read_tree
+
+_SMALL_SHARE = 32  # of a sampled batch
 
 
 class _UnderWay(NamedTuple):
@@ -30,7 +32,7 @@ class Delivery:
         tree = read_tree(header)
         self._arrays, self._lists, self._build = Arrays(header.arrays), compile_lists(tree), compile_tree(tree)
         self._travellers = [number for number, on_host in enumerate(self._arrays.on_host) if not on_host]
-        self._is_cpu = device.type == "cpu"
+        self._is_cpu, self._has_seeds = device.type == "cpu", header.has_seeds
         self._uploader = uploader_for(device) if device.type == "cuda" else None
 
     def batches(self, raws: Iterator[RawBatch], counters: Counters) -> Iterator[Any]:
@@ -51,6 +53,9 @@ class Delivery:
         buffer, layout, _, must_copy, followed = raw
         arrays = self._arrays
         parts: list[Any] = arrays.copies(buffer, layout) if must_copy else arrays.views(buffer, layout, followed)
+        if self._has_seeds and raw.ring and not must_copy:  # or a kept label would hold a slot of a short ring
+            most = layout[LAYOUT_BYTES] // _SMALL_SHARE
+            parts = [each.clone() if each.numel() * each.element_size() <= most else each for each in parts]
         parts += layout[LAYOUT_GRAPHS:LAYOUT_ARRAYS]
         for number, decode in self._lists:
             parts[number] = decode(parts).value

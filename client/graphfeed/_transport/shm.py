@@ -52,6 +52,7 @@ class _Ring:
         finally:
             os.close(descriptor)
         self.number, self.group, self.most_kept = number, group, max(slots - _SPARE_SLOTS, _LENT_IN_A_PLAIN_LOOP)
+        self.may_widen = slots < frames.USUAL_SLOTS  # before every batch has to be copied out
         # Memoryviews, because numpy would make a view of an array's slice refer to the whole array.
         whole = self.mapping.array().data
         self.slots = [whole[start : start + slot_bytes] for start in range(0, len(whole), slot_bytes)]
@@ -80,6 +81,9 @@ class ShmStream:
             ring = self._ring
             if ring and len(ring.ended) + len(ring.releasable) >= ring.group:  # together, for fewer wake-ups
                 self._release(ring, timeout)
+            if ring and ring.may_widen and len(ring.loans) - len(ring.ended) >= ring.most_kept:
+                ring.may_widen = False
+                self._send([frames.WIDEN, ring.number], timeout)
             while not self._ready:
                 self._receive(timeout)
         except OSError as error:

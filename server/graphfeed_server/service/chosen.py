@@ -9,6 +9,7 @@ from graphfeed_common.batches.corners import ends_with_positions, spare_nodes
 from graphfeed_common.batches.recipe import Recipe
 from graphfeed_protos import graphfeed_pb2 as pb
 from graphfeed_protos.errors import UsageError
+from graphfeed_protos.frames import USUAL_SLOTS
 
 from ..collate.collator import Collator
 from ..collate.program import Program
@@ -17,7 +18,6 @@ from ..native import address_of
 from ..plan.steps import Share
 from ..rules.schema import FIRST_STORED, Dataset, Ref
 from ..store.mapped_files import Guard
-from .feed import FEWEST_SLOTS
 from .planning import plan_stream
 from .streams import Streams
 
@@ -28,7 +28,7 @@ class ChosenFeed:
     """As a `Feed` whose every epoch has one step. Once that is written, it is idle until the next `seek`."""
 
     epoch = 0
-    fewest_slots = FEWEST_SLOTS
+    fewest_slots = USUAL_SLOTS
     largest = 0  # nothing says what the client will choose
 
     def __init__(self, dataset: Dataset, request: pb.StreamRequest) -> None:

@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from graphfeed_common.batches.recipe import Node, Recipe
 from graphfeed_protos import graphfeed_pb2 as pb
 from graphfeed_protos.errors import UsageError
+from graphfeed_protos.frames import USUAL_SLOTS
 
 from ..collate.collator import Collator
 from ..collate.program import Program
@@ -21,7 +22,6 @@ from .planning import StreamPlan, plan_stream
 
 _PLAN_AHEAD_FROM = 4096  # samples; a shorter epoch is planned sooner than a thread starts
 _STEPS_MEASURED = 32
-FEWEST_SLOTS = 6  # the trainer's last two batches, two on their way to a GPU, and two ahead
 
 Leg = tuple[int, tuple[tuple[int, int], ...]]  # an epoch, and its earlier legs
 
@@ -30,7 +30,7 @@ class PlannedFeed(ABC):
     """`prepare` once. Then wait for `plan_ready()`, and `write`; again and again."""
 
     is_idle = False  # it never waits to be told what to write
-    fewest_slots = FEWEST_SLOTS
+    fewest_slots = USUAL_SLOTS
     largest = 0  # the bytes of the largest batch, where `prepare` can tell
 
     def __init__(

@@ -19,7 +19,7 @@ from graphfeed_protos.methods import LAYOUT_BYTES
 from ..collate.collator import MOST_AT_ONCE, PAIR_FROM_BYTES
 from . import background
 from .chosen import ChosenFeed
-from .feed import FEWEST_SLOTS, PlannedFeed
+from .feed import PlannedFeed
 from .streams import Stream, Streams
 
 _RING_BYTES = 24 << 20  # small batches get more slots, so that they can go in groups, with fewer wake-ups
@@ -31,7 +31,8 @@ class RingStream:
         self, connection: frames.FrameSocket, feed: PlannedFeed | ChosenFeed, stream: Stream, streams: Streams
     ) -> None:
         self._connection, self._feed, self._stream, self._streams = connection, feed, stream, streams
-        self._ring = self._pass = self._slot_bytes = self._group = 0
+        self._ring = self._pass = self._slot_bytes = self._group = self._room = 0
+        self._fewest = feed.fewest_slots
         self._mapping: Mapping | None = None
         self._addresses: list[int] = []
         self._free: list[int] = []
@@ -84,6 +85,10 @@ class RingStream:
             case [frames.SEEK, int(number), bytes(position)]:
                 self._pass = number
                 self._feed.seek(pb.Position.FromString(position))
+            case [frames.WIDEN, int(ring)]:
+                if ring == self._ring and 0 < len(self._addresses) < frames.USUAL_SLOTS:
+                    self._fewest = len(self._addresses) + 1
+                    self._replace_ring(self._room)
             case _:
                 raise frames.BadFrameError("a frame that has no place in a stream")
 
@@ -91,9 +96,9 @@ class RingStream:
         # A quarter more, so that later, larger batches seldom need yet another. Untouched pages cost nothing.
         largest, limits, wanted = self._feed.largest, self._streams.limits, room * 5 // 4
         self._slot_bytes = _in_pages(min(wanted, largest) if room <= largest else wanted)
-        spare, fewest = limits.spare(_RING_BYTES), self._feed.fewest_slots
+        spare, fewest, self._room = limits.spare(_RING_BYTES), self._fewest, room
         count = max(fewest, min(spare // self._slot_bytes, MOST_AT_ONCE))
-        self._group = max(2, count // 4) if count >= FEWEST_SLOTS else 1
+        self._group = max(2, count // 4) if count >= frames.USUAL_SLOTS else 1
         size = count * self._slot_bytes
         largest_slot = _in_pages(largest)
         at_most = max(fewest * largest_slot, min(spare, MOST_AT_ONCE * largest_slot))
