@@ -109,6 +109,7 @@ def test_any_tree_is_collated_as_torch_would(tree, gaps, write, as_pack, rng):
         options = {"mmap": True}
     with warnings.catch_warnings():
         warnings.simplefilter("error")
+        warnings.filterwarnings("ignore", ".*is made anew")  # the same samples may be drawn several times
         served = batches(source, 3, {"shuffle": True}, **options)
     for batch in served:
         assert_same(batch["top"], reference(tree, [samples[at]["top"] for at in batch["sample_index"]]))

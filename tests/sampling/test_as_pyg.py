@@ -9,7 +9,9 @@ from torch_geometric.transforms import RandomLinkSplit
 from support.loads import saved
 from support.sampling import CITES, LIKES, WRITES, WRITTEN, academy, citations, plain, pyg_batches, without_mask
 from support.servers import serve_here
+from support.versions import needs
 
+pytestmark = needs("torch_geometric", "2.6")  # the e_id of 2.3 counts the edges in its own order
 GRAPH, ACADEMY = citations(), academy()
 IDS = torch.tensor([59, 3, 17, 0, 41, 8, 22, 5, 30])
 PAIRS = torch.stack([IDS % 25, IDS.flip(0) % 40])

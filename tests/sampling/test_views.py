@@ -16,6 +16,7 @@ from graphfeed import GraphFeedError
 from support.loads import saved
 from support.sampling import assert_real, citations, plain
 from support.servers import ROOT, Server, run, serve_here
+from support.versions import needs
 
 GRAPH = citations()
 TRAIN = GRAPH.train_mask.nonzero().flatten().tolist()
@@ -90,6 +91,7 @@ def test_fields_format_and_transform(served):
     assert first("cited", device="meta").x.is_meta
 
 
+@needs("torch", "2.4")
 def test_all_views_share_one_index_and_large_batches_get_a_short_ring_that_widens():
     def is_in_ring(batch):
         return not batch.x.untyped_storage().resizable()

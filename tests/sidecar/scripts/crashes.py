@@ -19,7 +19,7 @@ from graphfeed_common.deadline import Deadline
 from support.graphs import assert_right
 
 address, source, results = sys.argv[1:]
-GAP, KILLS = 50, 20  # the gap is more batches than either transport has sent ahead
+GAP, KILLS = 250, 20  # the gap is more batches than either transport has sent ahead
 
 
 def kill_server():
