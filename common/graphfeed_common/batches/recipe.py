@@ -47,9 +47,7 @@ class Recipe:
         self.tree = self._group(root, False) if isinstance(root, Group) else self._field(root, False)
         if isinstance(root, Field):
             self._known.append(root.name)
-        for name in self._fields:
-            if name not in self._known:
-                raise UsageError(f"{self._dataset.name} has no field {name}. {choices(name, self._known)}")
+        check_fields(self._dataset.name, self._fields, self._known)
 
     def warnings(self, *, has_filler: bool) -> list[str]:
         warnings = [
@@ -170,6 +168,12 @@ class Recipe:
 def check_format(batch_format: str) -> None:
     if batch_format not in _FORMATS:
         raise UsageError(f"There is no format {batch_format!r}. {choices(batch_format, _FORMATS)}")
+
+
+def check_fields(dataset_name: str, fields: Sequence[str], known: Sequence[str]) -> None:
+    for name in fields:
+        if name not in known:
+            raise UsageError(f"{dataset_name} has no field {name}. {choices(name, known)}")
 
 
 def is_wanted(name: str, fields: Sequence[str], *, is_group: bool) -> bool:

@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from mmap import PAGESIZE
 
 import numpy as np
 
@@ -15,8 +14,7 @@ from ..native import address_of
 from ..plan.steps import Share
 from ..rules.schema import FIRST_STORED
 from . import kernel
-from .convert import SCRATCH_BYTES
-from .join import STAGE_BYTES
+from .join import STAGE_BYTES, Stage
 from .operations import OPERATION_FIELDS
 from .program import Program
 
@@ -84,9 +82,8 @@ class _Workspace:
         capacities = np.zeros(FIRST_STORED + table.shape[1], np.int64)
         for column, capacity in static.capacities.items() if static else ():
             capacities[column] = capacity
-        # Within one page. Lines that straddle two took up to twice as long for a whole batch on an AMD EPYC.
-        self._stage = np.zeros(PAGESIZE + STAGE_BYTES + SCRATCH_BYTES, np.uint8)
-        stage = address_of(self._stage) // PAGESIZE * PAGESIZE + PAGESIZE
+        self._stage = Stage()
+        stage = self._stage.address
         self._constants = np.array(
             [address_of(table), table.itemsize, self._graphs, stage, stage + STAGE_BYTES, kernel.WHOLE], np.int64
         )

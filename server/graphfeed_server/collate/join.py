@@ -5,11 +5,13 @@ short, so each is written as whole lines into a small stage, where the next run 
 a line normally reads it first, so the stage of a large batch is flushed past the cache.
 """
 
+from mmap import PAGESIZE
+
 import numpy as np
 
-from ..native import compiled, load64, prefetch
+from ..native import address_of, compiled, load64, prefetch
 from .cache_lines import LINE, copy_line, fill_line, stream_line
-from .convert import COPY, OVERREAD, convert, convert_lines
+from .convert import COPY, OVERREAD, SCRATCH_BYTES, convert, convert_lines
 from .operations import (
     BATCH,
     BLOBS,
@@ -35,6 +37,15 @@ from .operations import (
 _FLUSH_FROM, _PIECE = 768, 2048  # bytes in the stage, and those that a run adds at a time
 STAGE_BYTES = _FLUSH_FROM + _PIECE + 2 * LINE
 _BYTES_AHEAD, _MOST_RUNS_AHEAD, _LONG_BYTES_AHEAD = 2048, 16, 3072
+
+
+class Stage:
+    """One thread's stage, followed by its scratch memory. `address` is valid while this lives."""
+
+    def __init__(self) -> None:
+        # Within one page. Lines that straddle two took up to twice as long for a whole batch on an AMD EPYC.
+        self._memory = np.zeros(PAGESIZE + STAGE_BYTES + SCRATCH_BYTES, np.uint8)
+        self.address = address_of(self._memory) // PAGESIZE * PAGESIZE + PAGESIZE
 
 
 @compiled

@@ -1,7 +1,6 @@
 """Copies a field's rows for a batch's nodes or edges. Nearly all of a sampled batch's bytes go through here."""
 
 import math
-from mmap import PAGESIZE
 
 import numpy as np
 
@@ -9,10 +8,9 @@ from graphfeed_protos.dtypes import DTYPES
 
 from ..collate import operations as k
 from ..collate.cache_lines import LINE, fence
-from ..collate.convert import SCRATCH_BYTES
-from ..collate.join import STAGE_BYTES, join
+from ..collate.join import STAGE_BYTES, Stage, join
 from ..collate.program import source_entries
-from ..native import address_of, compiled
+from ..native import compiled
 from .graph import Values
 
 ROWS_AT_ONCE = 128 * LINE  # so each block of the output starts on a line
@@ -38,13 +36,12 @@ class Workspace:
 
     def __init__(self) -> None:
         self._table = np.ones((2, ROWS_AT_ONCE), np.int64)  # each row's length, and its id
-        self._memory = np.zeros(PAGESIZE + STAGE_BYTES + SCRATCH_BYTES, np.uint8)
-        self._stage = address_of(self._memory) // PAGESIZE * PAGESIZE + PAGESIZE
+        self._stage = Stage()
 
     def gather(self, rows: RowGather, ids: np.ndarray, out: int) -> None:
         """`out` must start a line, and the last line is written whole."""
         if size := len(ids) * rows.row_bytes:
-            _gather(rows.operation, ids, self._table, out, rows.row_bytes, self._stage, size >= _STREAMS_FROM)
+            _gather(rows.operation, ids, self._table, out, rows.row_bytes, self._stage.address, size >= _STREAMS_FROM)
 
 
 @compiled

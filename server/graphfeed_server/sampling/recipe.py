@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import msgpack
 import numpy as np
 
-from graphfeed_common.batches.recipe import Node, check_format, is_wanted
+from graphfeed_common.batches.recipe import Node, check_fields, check_format, is_wanted
 from graphfeed_common.pyg_names import EDGE_INDEX, NODE_COUNT
 from graphfeed_protos import graphfeed_pb2 as pb
 from graphfeed_protos import values as codec
 from graphfeed_protos.dtypes import DTYPE_NAMES
-from graphfeed_protos.errors import UsageError, choices
+from graphfeed_protos.errors import UsageError
 
 from ..rules.schema import Field, Group, child_name
 from .draw import Draw
@@ -50,9 +50,7 @@ class SampledRecipe:
         self.warnings: list[str] = []
         self.has_sample_mask = False
         self.tree = self._group(graph.root, (), [])
-        for name in self._fields:
-            if name not in self._known:
-                raise UsageError(f"{graph.name} has no field {name}. {choices(name, self._known)}")
+        check_fields(graph.name, self._fields, self._known)
 
     def _group(self, group: Group, keys: tuple[Any, ...], around: list[Owner]) -> Node:
         graph = self._graph
@@ -67,9 +65,10 @@ class SampledRecipe:
             for key, child in group.children.items()
         }
         for owner in own:
-            self._add_keys_of_nodes(owner, makers) if isinstance(owner, NodeType) else self._add_keys_of_edges(
-                owner, makers
-            )
+            if isinstance(owner, NodeType):
+                self._add_keys_of_nodes(owner, makers)
+            else:
+                self._add_keys_of_edges(owner, makers)
         if self._seeds.owner in own:
             self._add_keys_of_seeds(makers)
         children = []
